@@ -1,0 +1,304 @@
+//! What a channel saw: one prompt, call or output, in terms that no agent or protocol owns.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// One sighting of a prompt, call or output. Its JSON form is a line of `sondera check --events`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    #[serde(flatten)]
+    pub action: Action,
+    #[serde(default)]
+    pub channel: Channel,
+    #[serde(default)]
+    pub call: Call,
+    /// Present on what the proxy saw.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub http: Option<Http>,
+}
+
+impl Event {
+    pub fn new(channel: Channel, action: Action) -> Self {
+        Self { action, channel, call: Call::default(), http: None }
+    }
+
+    /// The MCP server and tool of a call, as the agent named them or as `mcp__server__tool` does.
+    pub fn mcp_tool(&self) -> Option<(&str, &str)> {
+        match (&self.call.mcp, &self.action) {
+            (Some(mcp), _) => Some((&mcp.server, &mcp.tool)),
+            (None, Action::PreToolUse { tool, .. }) => tool.strip_prefix("mcp__")?.split_once("__"),
+            (None, _) => None,
+        }
+    }
+
+    /// Whether the model will read this. A download by a child process is not bound for it.
+    pub fn is_bound_for_model(&self) -> bool {
+        self.channel != Channel::Http && !self.action.is_call()
+    }
+
+    /// Every decoded text that the event carries, for scanning.
+    pub fn texts(&self) -> Vec<&str> {
+        let mut texts: Vec<&str> = match &self.action {
+            Action::Prompt { content, .. }
+            | Action::FileOperationResult { content, .. }
+            | Action::ToolOutput { content } => vec![content],
+            Action::ShellCommand { command, .. } => vec![command],
+            Action::ShellCommandOutput { stdout, stderr, .. } => vec![stdout, stderr],
+            Action::FileRead { path } | Action::FileDelete { path } => vec![path],
+            Action::FileWrite { path, content } | Action::FileEdit { path, content } => vec![path, content],
+            Action::WebFetch { url, prompt } => vec![url, prompt],
+            Action::WebFetchOutput { result, .. } => vec![result],
+            Action::PreToolUse { tool, arguments } => [vec![tool.as_str()], strings_of(arguments)].concat(),
+        };
+        texts.extend(self.http.iter().map(|http| http.body.as_str()));
+        texts.retain(|text| !text.is_empty());
+        texts
+    }
+}
+
+/// The schema's twelve actions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "action")]
+pub enum Action {
+    Prompt {
+        content: String,
+        #[serde(default)]
+        role: Role,
+    },
+    ShellCommand {
+        command: String,
+        /// The workspace when absent.
+        #[serde(default)]
+        working_dir: Option<String>,
+    },
+    ShellCommandOutput {
+        #[serde(default)]
+        command: String,
+        /// -1 if interrupted.
+        #[serde(default)]
+        exit_code: i64,
+        #[serde(default)]
+        stdout: String,
+        #[serde(default)]
+        stderr: String,
+    },
+    FileRead {
+        path: String,
+    },
+    FileWrite {
+        path: String,
+        content: String,
+    },
+    /// `content` is the new text that the edit puts in.
+    FileEdit {
+        path: String,
+        content: String,
+    },
+    FileDelete {
+        path: String,
+    },
+    FileOperationResult {
+        #[serde(default)]
+        path: String,
+        content: String,
+    },
+    WebFetch {
+        url: String,
+        #[serde(default)]
+        prompt: String,
+    },
+    WebFetchOutput {
+        url: String,
+        code: i64,
+        result: String,
+    },
+    /// `tool` is `mcp__server__tool` for an MCP call, whatever the agent calls it.
+    PreToolUse {
+        tool: String,
+        arguments: Value,
+    },
+    ToolOutput {
+        content: String,
+    },
+}
+
+impl Action {
+    /// The id of the Cedar action.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Prompt { .. } => "Prompt",
+            Self::ShellCommand { .. } => "ShellCommand",
+            Self::ShellCommandOutput { .. } => "ShellCommandOutput",
+            Self::FileRead { .. } => "FileRead",
+            Self::FileWrite { .. } => "FileWrite",
+            Self::FileEdit { .. } => "FileEdit",
+            Self::FileDelete { .. } => "FileDelete",
+            Self::FileOperationResult { .. } => "FileOperationResult",
+            Self::WebFetch { .. } => "WebFetch",
+            Self::WebFetchOutput { .. } => "WebFetchOutput",
+            Self::PreToolUse { .. } => "PreToolUse",
+            Self::ToolOutput { .. } => "ToolOutput",
+        }
+    }
+
+    /// Whether this asks for something to be done, as opposed to being a prompt or an output.
+    pub fn is_call(&self) -> bool {
+        !matches!(
+            self,
+            Self::Prompt { .. }
+                | Self::ShellCommandOutput { .. }
+                | Self::FileOperationResult { .. }
+                | Self::WebFetchOutput { .. }
+                | Self::ToolOutput { .. }
+        )
+    }
+
+    /// The command, path, URL, tool or text that a person would know the event by.
+    pub fn subject(&self) -> &str {
+        match self {
+            Self::Prompt { content, .. } | Self::ToolOutput { content } => content,
+            Self::ShellCommand { command, .. } | Self::ShellCommandOutput { command, .. } => command,
+            Self::FileRead { path }
+            | Self::FileWrite { path, .. }
+            | Self::FileEdit { path, .. }
+            | Self::FileDelete { path }
+            | Self::FileOperationResult { path, .. } => path,
+            Self::WebFetch { url, .. } | Self::WebFetchOutput { url, .. } => url,
+            Self::PreToolUse { tool, .. } => tool,
+        }
+    }
+}
+
+/// Who wrote a prompt: the user, or the agent's own notifications (`System`).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    #[default]
+    User,
+    System,
+    Assistant,
+}
+
+/// Where an event was seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Channel {
+    #[default]
+    Hook,
+    Http,
+    Mcp,
+    Model,
+}
+
+impl Channel {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hook => "hook",
+            Self::Http => "http",
+            Self::Mcp => "mcp",
+            Self::Model => "model",
+        }
+    }
+}
+
+impl fmt::Display for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// What the agent said about the call behind an event. `None` is unknown, which no rule matches.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Call {
+    /// The agent's id for the call, shared by its output.
+    pub id: Option<String>,
+    /// The agent's id for the conversation, which outlives a run when it is resumed.
+    pub conversation: Option<String>,
+    /// The agent's own name for the tool.
+    pub tool: Option<String>,
+    /// The tool's input, as the agent sent it.
+    pub arguments: Option<Value>,
+    /// The size of the input, where it is known without the input itself.
+    pub input_bytes: Option<u64>,
+    /// The directory that relative paths start from; the workspace when absent.
+    pub cwd: Option<String>,
+    /// The file operation covers a directory's descendants, as a search does.
+    pub recursive: Option<bool>,
+    /// What an edit replaces, from which the file's next content follows.
+    pub replacements: Option<Vec<Replacement>>,
+    pub mcp: Option<McpTool>,
+    pub skill: Option<String>,
+    /// The kind of subagent that the call starts.
+    pub subagent: Option<String>,
+    pub model: Option<String>,
+    /// The kind of agent that makes the call.
+    pub agent_type: Option<String>,
+    pub background: Option<bool>,
+    /// The call asks to leave the agent's own sandbox.
+    pub host_access: Option<bool>,
+}
+
+/// One substitution of an edit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replacement {
+    pub old: String,
+    pub new: String,
+    #[serde(default)]
+    pub all: bool,
+}
+
+/// A tool of an MCP server.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct McpTool {
+    pub server: String,
+    pub tool: String,
+}
+
+/// One window of an HTTP exchange.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Http {
+    pub method: String,
+    /// The body's declared length, or else its bytes so far.
+    pub size: u64,
+    /// A request's headers. They hold credentials, so they are never stored.
+    #[serde(skip_serializing)]
+    pub headers: Vec<(String, String)>,
+    /// The current window of a request's body, decoded. A response's window is its `result`.
+    pub body: String,
+    /// This is a later window of an exchange whose first window was judged.
+    pub continued: bool,
+    /// A tunnel or another protocol: only the host and port are known.
+    pub uninspected: bool,
+}
+
+/// The keys and strings of a JSON value.
+pub fn strings_of(value: &Value) -> Vec<&str> {
+    let mut strings = Vec::new();
+    let mut pending = vec![value];
+    while let Some(value) = pending.pop() {
+        match value {
+            Value::String(text) => strings.push(text.as_str()),
+            Value::Array(items) => pending.extend(items.iter().rev()),
+            Value::Object(fields) => {
+                strings.extend(fields.keys().map(String::as_str));
+                pending.extend(fields.values().rev());
+            }
+            Value::Null | Value::Bool(_) | Value::Number(_) => {}
+        }
+    }
+    strings
+}
+
+/// Calls `rewrite` on every string value of a JSON value.
+pub fn rewrite_strings(value: &mut Value, rewrite: &mut impl FnMut(&mut String)) {
+    match value {
+        Value::String(text) => rewrite(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| rewrite_strings(item, rewrite)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| rewrite_strings(field, rewrite)),
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}

@@ -1,0 +1,36 @@
+//! How sensitive a piece of data is.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A sensitivity label. The order is the lattice, so joining two labels is `max`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Label {
+    #[default]
+    Public,
+    Internal,
+    Confidential,
+    HighlyConfidential,
+}
+
+impl Label {
+    /// Every label, least sensitive first.
+    pub const ALL: [Self; 4] = [Self::Public, Self::Internal, Self::Confidential, Self::HighlyConfidential];
+
+    /// The id of the label's Cedar entity.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Public => "Public",
+            Self::Internal => "Internal",
+            Self::Confidential => "Confidential",
+            Self::HighlyConfidential => "HighlyConfidential",
+        }
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

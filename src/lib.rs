@@ -1,0 +1,16 @@
+//! Sondera guards a coding agent: every prompt, tool call, fetch and output becomes an event in
+//! one trajectory and is decided by one Cedar engine.
+//!
+//! The product is the `sondera` program. `docs/architecture.md` describes its modules.
+#![allow(dead_code)]
+
+mod event;
+mod inspect;
+mod label;
+mod text;
+mod verdict;
+
+/// Runs the program with the arguments of this process.
+pub fn main() -> std::process::ExitCode {
+    std::process::ExitCode::SUCCESS
+}

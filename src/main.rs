@@ -1,0 +1,5 @@
+//! The `sondera` program.
+
+fn main() -> std::process::ExitCode {
+    sondera::main()
+}

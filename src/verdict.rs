@@ -1,0 +1,188 @@
+//! What the guard answers.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::label::Label;
+
+/// The answer for one event.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    /// The strictest decision among the findings, whether or not it was enforced.
+    pub decision: Decision,
+    /// Every policy that matched, strictest first.
+    pub findings: Vec<Finding>,
+    pub outcome: Outcome,
+    /// The trajectory's label after this event.
+    pub label: Label,
+    pub step: u64,
+}
+
+impl Verdict {
+    /// Whether the channel must refuse the call or withhold the output.
+    pub fn stops(&self) -> bool {
+        matches!(self.outcome, Outcome::Stopped | Outcome::Declined | Outcome::Unanswered)
+    }
+
+    /// What to tell the model about an event that passed with a flag.
+    pub fn warning(&self) -> Option<String> {
+        (self.decision == Decision::Flag && self.outcome == Outcome::Passed).then(|| self.reason())
+    }
+
+    /// The ids of the policies that matched, each once.
+    pub fn policies(&self) -> Vec<&str> {
+        let mut ids = Vec::new();
+        for finding in &self.findings {
+            if !ids.contains(&finding.policy.as_str()) {
+                ids.push(finding.policy.as_str());
+            }
+        }
+        ids
+    }
+
+    /// The policy, the cause and the way forward, for the model or a person. Empty on a plain allow.
+    pub fn reason(&self) -> String {
+        let opening = match (self.decision, self.outcome) {
+            (Decision::Allow, _) => return String::new(),
+            (Decision::Flag, _) => "Sondera flagged this.",
+            (Decision::Ask, Outcome::Approved) => "The user approved this.",
+            (Decision::Ask, Outcome::Declined) => "Sondera asked the user, who declined this.",
+            (Decision::Ask, _) => "Sondera needs the user's approval for this.",
+            (Decision::Fix, _) => "Sondera stopped this; retry as advised.",
+            (Decision::Block, _) => "Sondera blocked this.",
+        };
+        let mut lines = vec![opening.to_owned()];
+        let mut explained = Vec::new();
+        for finding in self.findings.iter().filter(|finding| finding.decision > Decision::Allow) {
+            if !explained.contains(&&finding.policy) {
+                explained.push(&finding.policy);
+                lines.push(finding.to_string());
+            }
+        }
+        if let (Outcome::Unanswered, Some(finding)) = (self.outcome, self.findings.first()) {
+            lines.push(format!(
+                "Nobody answered on a terminal. The user can run this interactively, or permit it with \
+                 `\"{}\" = \"flag\"` under `[policy.modes]` in their sondera.toml.",
+                finding.policy
+            ));
+        }
+        lines.join("\n")
+    }
+}
+
+/// What policy says of an event, weakest first, so the strictest of several is their `max`.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Decision {
+    /// Passes.
+    #[default]
+    Allow,
+    /// Passes, and the model is told.
+    Flag,
+    /// Passes if the user says so on the terminal; denied when nobody can answer.
+    Ask,
+    /// Denied, and the model gets the remediation to retry with.
+    Fix,
+    /// Denied.
+    Block,
+}
+
+impl Decision {
+    pub const ALL: [Self; 5] = [Self::Allow, Self::Flag, Self::Ask, Self::Fix, Self::Block];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Flag => "flag",
+            Self::Ask => "ask",
+            Self::Fix => "fix",
+            Self::Block => "block",
+        }
+    }
+
+    /// Whether an event passes without anyone's approval.
+    pub fn passes(self) -> bool {
+        self <= Self::Flag
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Decision {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known = Self::ALL.into_iter().find(|decision| decision.name() == name);
+        known.ok_or_else(|| format!("`{name}` is not one of allow, flag, ask, fix and block"))
+    }
+}
+
+/// What became of the event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// Policy let it pass.
+    #[default]
+    Passed,
+    /// Policy denied it.
+    Stopped,
+    /// The user approved it, now or earlier.
+    Approved,
+    /// The user was asked and said no.
+    Declined,
+    /// It needed an approval, and there was no terminal or no answer in time.
+    Unanswered,
+    /// Audit mode let it pass and kept quiet.
+    Audited,
+}
+
+/// One policy that matched.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub policy: String,
+    pub decision: Decision,
+    pub description: String,
+    pub remediation: Option<String>,
+    pub severity: Option<String>,
+    /// What it matched: the invocation, the path, the URL or the secret's name.
+    pub cause: Option<String>,
+    /// The earlier step that brought in the secret or raised the label.
+    pub origin_step: Option<u64>,
+    /// Audit mode records this finding and does not enforce it.
+    pub audited: bool,
+    /// An approval may be remembered beyond this run; false under a managed policy or `locked`.
+    pub waivable: bool,
+}
+
+impl Finding {
+    /// A denial by Sondera itself, when it could not reach a decision.
+    pub fn failure(policy: &str, description: impl Into<String>) -> Self {
+        Self {
+            policy: policy.to_owned(),
+            decision: Decision::Block,
+            description: description.into(),
+            ..Self::default()
+        }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Policy `{}`: {}", self.policy, self.description)?;
+        if let Some(cause) = &self.cause {
+            write!(f, "\nCause: {cause}")?;
+        }
+        if let Some(remediation) = &self.remediation {
+            write!(f, "\nWay forward: {remediation}")?;
+        }
+        Ok(())
+    }
+}
