@@ -8,6 +8,7 @@ mod event;
 mod inspect;
 mod label;
 mod text;
+mod trajectory;
 mod verdict;
 
 /// Runs the program with the arguments of this process.

@@ -1,6 +1,6 @@
 //! What inspection finds in one event.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::shell::Analysis;
 
@@ -24,6 +24,8 @@ pub struct Signature {
     pub categories: BTreeSet<String>,
     /// The highest severity, from 0 for none to 4 for critical.
     pub severity: u8,
+    /// The highest severity in each category.
+    pub severities: BTreeMap<String, u8>,
 }
 
 /// One operation on one path.
