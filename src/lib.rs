@@ -7,6 +7,7 @@
 mod event;
 mod inspect;
 mod label;
+mod terminal;
 mod text;
 mod trajectory;
 mod verdict;
