@@ -6,6 +6,7 @@
 
 mod event;
 mod inspect;
+mod journal;
 mod label;
 mod terminal;
 mod text;

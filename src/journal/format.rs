@@ -1,0 +1,185 @@
+//! The stored format: the tables, the records in them and the hash that links the records.
+//!
+//! INVARIANT: a journal written by any release opens whole in every later one. Stored bodies are
+//! never rewritten, so a field added to a record (or to `Event` or `Verdict`) needs a default, and a
+//! renamed one an alias. `tests/fixtures/journal-*.sql` hold what earlier releases wrote.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use rusqlite::{Connection, TransactionBehavior};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::error::Fault;
+use super::time::Time;
+use crate::event::Event;
+use crate::verdict::{Decision, Verdict};
+
+/// The format that this release writes, kept in SQLite's `user_version`.
+pub const VERSION: u32 = MIGRATIONS.len() as u32;
+/// "Sndr", which tells a journal from another program's database.
+const APPLICATION_ID: i32 = 0x536e_6472;
+
+/// The statement at index `n` takes format `n` to `n + 1`. Append only.
+const MIGRATIONS: [&str; 1] = ["
+    CREATE TABLE runs (
+        number  INTEGER PRIMARY KEY AUTOINCREMENT,
+        id      TEXT NOT NULL UNIQUE,
+        length  INTEGER NOT NULL,
+        head    TEXT NOT NULL,
+        removed INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE TABLE records (
+        position INTEGER PRIMARY KEY AUTOINCREMENT,
+        run      TEXT NOT NULL,
+        seq      INTEGER NOT NULL,
+        hash     TEXT NOT NULL,
+        body     TEXT NOT NULL
+    );
+    CREATE INDEX records_by_run ON records (run, seq);
+    CREATE TABLE notes (
+        kind  TEXT NOT NULL,
+        key   TEXT NOT NULL,
+        value TEXT NOT NULL,
+        PRIMARY KEY (kind, key)
+    ) WITHOUT ROWID;
+"];
+
+/// The file's format, 0 if it is empty. Only reads, so a file that is refused stays as it was.
+pub(super) fn stored_version(connection: &Connection) -> Result<u32, Fault> {
+    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+                 FROM pragma_application_id, pragma_user_version";
+    match connection.query_row(query, (), |row| <(i32, u32, u32)>::try_from(row))? {
+        (0, 0, 0) => Ok(0),
+        (APPLICATION_ID, version @ 1..=VERSION, _) => Ok(version),
+        (APPLICATION_ID, version @ 1.., _) => Err(Fault::Newer(version)),
+        _ => Err(Fault::Foreign),
+    }
+}
+
+pub(super) fn migrate(connection: &mut Connection) -> Result<(), Fault> {
+    if stored_version(connection)? == 0 {
+        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?;
+    }
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    for migration in MIGRATIONS.iter().skip(stored_version(&transaction)? as usize) {
+        transaction.execute_batch(migration)?;
+    }
+    transaction.execute_batch(&format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}"))?;
+    Ok(transaction.commit()?)
+}
+
+/// A record's hash, from the hash before it (the run's id, for the first) and its stored bytes.
+pub(super) fn link(previous: &str, body: &[u8]) -> String {
+    hex::encode(Sha256::new().chain_update(previous).chain_update("\n").chain_update(body).finalize())
+}
+
+/// One link of a run's chain: a start, any number of events, and an end unless the run was killed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Record {
+    Start(Start),
+    Event(Box<Entry>),
+    End(End),
+}
+
+impl Record {
+    pub fn time(&self) -> Time {
+        match self {
+            Self::Start(start) => start.time,
+            Self::Event(entry) => entry.time,
+            Self::End(end) => end.time,
+        }
+    }
+}
+
+/// What is known of a run before its agent starts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunInfo {
+    pub agent: String,
+    pub command: Vec<String>,
+    pub workspace: PathBuf,
+    pub mode: String,
+    pub policy_hash: String,
+    /// The hosts that were taken for the model's, which policy treats apart.
+    pub model_hosts: Vec<String>,
+    pub sandbox: bool,
+    pub untrusted: bool,
+}
+
+/// The first record of a run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Start {
+    pub time: Time,
+    /// The release that wrote the run.
+    pub version: String,
+    pub user: String,
+    pub host: String,
+    #[serde(flatten)]
+    pub info: RunInfo,
+}
+
+/// An event and its verdict.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub time: Time,
+    pub verdict: Verdict,
+    pub event: Event,
+    /// Some of the event's text was left out.
+    #[serde(default)]
+    pub capped: bool,
+    /// A secret in the event was replaced.
+    #[serde(default)]
+    pub masked: bool,
+}
+
+/// How a run ended.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ending {
+    /// As a shell reports it: 128 plus the number, for a signal.
+    pub exit_code: i32,
+    /// For each host, the requests that repeated a recorded one and have no entry of their own.
+    pub repeats: BTreeMap<String, u64>,
+}
+
+/// The last record of a run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct End {
+    pub time: Time,
+    #[serde(flatten)]
+    pub ending: Ending,
+    pub counts: Counts,
+}
+
+/// How many entries had each decision.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counts {
+    pub events: u64,
+    /// Those that did not go ahead, which leaves out approved and audited ones.
+    pub stopped: u64,
+    pub allow: u64,
+    pub flag: u64,
+    pub ask: u64,
+    pub fix: u64,
+    pub block: u64,
+}
+
+impl Counts {
+    pub fn add(&mut self, verdict: &Verdict) {
+        self.events += 1;
+        self.stopped += u64::from(verdict.stops());
+        *match verdict.decision {
+            Decision::Allow => &mut self.allow,
+            Decision::Flag => &mut self.flag,
+            Decision::Ask => &mut self.ask,
+            Decision::Fix => &mut self.fix,
+            Decision::Block => &mut self.block,
+        } += 1;
+    }
+}

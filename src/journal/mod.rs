@@ -1,0 +1,121 @@
+//! The durable record of every run: one SQLite file, in which each run is a hash chain.
+
+mod error;
+mod format;
+mod read;
+mod recorder;
+mod retention;
+mod scrub;
+#[cfg(test)]
+mod tests;
+mod time;
+mod verify;
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags, OptionalExtension};
+
+pub use self::error::Error;
+use self::error::{At, Fault};
+pub use self::format::{Counts, Ending, Entry, Record, RunInfo, Start};
+pub use self::read::{Run, Status, Stored};
+pub use self::recorder::Recorder;
+pub use self::retention::Retention;
+pub use self::time::Time;
+pub use self::verify::Verification;
+
+/// The journal's name in the data directory.
+const FILE_NAME: &str = "journal.db";
+/// Beside the journal, a file for each run in progress, which that run keeps locked.
+const LIVE_DIRECTORY: &str = "live";
+/// How long a write waits for another. A decision waits with it, and is a denial if the wait runs out.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
+/// SQLite's smallest page. It would take a shorter file for an empty database and write over it.
+const SMALLEST_DATABASE: u64 = 512;
+
+/// A connection to the journal.
+pub struct Journal {
+    connection: Connection,
+    directory: PathBuf,
+    path: PathBuf,
+}
+
+impl Journal {
+    /// Opens the journal of a data directory, and makes both if need be.
+    pub fn open(directory: &Path) -> Result<Self, Error> {
+        let path = directory.join(FILE_NAME);
+        create(directory, &path).at(&path)?;
+        let connection = connect(directory, &path).at(&path)?;
+        Ok(Self { connection, directory: directory.to_owned(), path })
+    }
+
+    /// Opens the journal of a data directory, unless nothing was ever recorded there.
+    pub fn existing(directory: &Path) -> Result<Option<Self>, Error> {
+        let path = directory.join(FILE_NAME);
+        path.try_exists().at(&path)?.then(|| Self::open(directory)).transpose()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Keeps a small fact beyond the run. It is no part of any chain, and retention leaves it.
+    pub fn remember(&self, kind: &str, key: &str, value: &str) -> Result<(), Error> {
+        let mut insert =
+            self.connection.prepare_cached("INSERT OR REPLACE INTO notes VALUES (?, ?, ?)").at(&self.path)?;
+        insert.execute((kind, key, value)).map(drop).at(&self.path)
+    }
+
+    pub fn recall(&self, kind: &str, key: &str) -> Result<Option<String>, Error> {
+        let mut select =
+            self.connection.prepare_cached("SELECT value FROM notes WHERE kind = ? AND key = ?").at(&self.path)?;
+        select.query_row((kind, key), |row| row.get(0)).optional().at(&self.path)
+    }
+
+    fn live_file(&self, run: &str) -> PathBuf {
+        // The id may come from an edited journal, so it is not trusted to be a file name.
+        self.directory.join(LIVE_DIRECTORY).join(hex::encode(run))
+    }
+
+    /// Whether the run's process still exists. Unlike a process id, a lock is never reused.
+    fn is_live(&self, run: &str) -> bool {
+        File::open(self.live_file(run))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+}
+
+/// Makes the file owner-only before SQLite sees it, since the `-wal` and `-shm` files take its mode.
+fn create(directory: &Path, path: &Path) -> Result<(), Fault> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory.join(LIVE_DIRECTORY))?;
+    // Only a new file is opened here: closing any descriptor would drop SQLite's locks on it.
+    match OpenOptions::new().write(true).create_new(true).mode(0o600).open(path) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error.into()),
+        _ => {}
+    }
+    let metadata = fs::metadata(path)?;
+    if (1..SMALLEST_DATABASE).contains(&metadata.len()) {
+        return Err(Fault::Foreign);
+    }
+    if metadata.is_file() && metadata.permissions().mode() & 0o077 != 0 {
+        fs::set_permissions(path, Permissions::from_mode(metadata.permissions().mode() & 0o700))?;
+    }
+    Ok(())
+}
+
+fn connect(directory: &Path, path: &Path) -> Result<Connection, Fault> {
+    let mut connection =
+        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(LOCK_TIMEOUT)?;
+    if format::stored_version(&connection)? < format::VERSION {
+        // SQLite does not wait for a lock while it changes to WAL, so first runs take turns.
+        let turn = File::open(directory.join(LIVE_DIRECTORY))?;
+        turn.lock()?;
+        format::migrate(&mut connection)?;
+    }
+    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304")?;
+    Ok(connection)
+}

@@ -1,0 +1,95 @@
+//! Checking that what is stored is what was written.
+
+use super::Journal;
+use super::error::{At, Error, Fault};
+use super::format;
+use super::read::bytes;
+
+/// What a check of the journal found.
+#[derive(Debug, Default)]
+pub struct Verification {
+    /// Oldest first.
+    pub chains: Vec<Chain>,
+    /// Damage that belongs to no run that is still listed.
+    pub faults: Vec<String>,
+}
+
+/// One run's chain, followed from its first record.
+#[derive(Debug)]
+pub struct Chain {
+    pub run: String,
+    /// The records that are sound.
+    pub length: i64,
+    /// The hash of the last sound record.
+    pub head: String,
+    /// Where the chain breaks, and how.
+    pub fault: Option<String>,
+}
+
+impl Verification {
+    pub fn is_sound(&self) -> bool {
+        self.faults.is_empty() && self.chains.iter().all(|chain| chain.fault.is_none())
+    }
+}
+
+impl Journal {
+    /// Checks the run whose id starts with `prefix`, or else the whole journal.
+    pub fn verify(&self, prefix: Option<&str>) -> Result<Verification, Error> {
+        // One snapshot, so that runs which are writing or pruning meanwhile look whole.
+        let _snapshot = self.connection.unchecked_transaction().at(&self.path)?;
+        let (runs, faults) = match prefix {
+            Some(prefix) => (vec![self.resolve(prefix)?], Vec::new()),
+            None => (
+                self.texts("SELECT id FROM runs WHERE NOT removed ORDER BY number", ())?,
+                self.faults_between_runs().at(&self.path)?,
+            ),
+        };
+        let chains = runs.into_iter().map(|run| self.follow(run)).collect::<Result<_, _>>().at(&self.path)?;
+        Ok(Verification { chains, faults })
+    }
+
+    fn follow(&self, run: String) -> Result<Chain, Fault> {
+        let query = "SELECT length, head FROM runs WHERE id = ?";
+        let (length, head) = self.connection.query_row(query, [&run], |row| <(i64, String)>::try_from(row))?;
+        let query = "SELECT seq, hash, body FROM records WHERE run = ? ORDER BY position";
+        let mut statement = self.connection.prepare_cached(query)?;
+        let mut rows = statement.query([&run])?;
+
+        let mut chain = Chain { head: run.clone(), run, length: 0, fault: None };
+        while let Some(row) = rows.next()? {
+            let expected = chain.length;
+            let hash = format::link(&chain.head, bytes(row.get_ref(2)?));
+            if row.get(0).ok() != Some(expected) {
+                chain.fault = Some(format!("record {expected} was removed or moved"));
+            } else if bytes(row.get_ref(1)?) != hash.as_bytes() {
+                chain.fault = Some(format!("record {expected} was edited, or is not the one written there"));
+            }
+            if chain.fault.is_some() {
+                return Ok(chain);
+            }
+            chain.length += 1;
+            chain.head = hash;
+        }
+        if chain.length < length {
+            chain.fault = Some(format!("record {} and all after it were removed", chain.length));
+        } else if (chain.length, &chain.head) != (length, &head) {
+            chain.fault = Some("its records do not end in the head hash that the run stored".to_owned());
+        }
+        Ok(chain)
+    }
+
+    /// Runs are numbered without gaps and retention leaves their rows, so a gap is a removal.
+    fn faults_between_runs(&self) -> Result<Vec<String>, Fault> {
+        let mut statement = self.connection.prepare(
+            "SELECT 'the file is damaged: ' || integrity_check FROM pragma_integrity_check(1)
+             WHERE integrity_check != 'ok'
+             UNION ALL
+             SELECT 'whole runs were removed: ' || (seq - (SELECT count(*) FROM runs)) || ' of ' || seq
+             FROM sqlite_sequence WHERE name = 'runs' AND seq > (SELECT count(*) FROM runs)
+             UNION ALL
+             SELECT DISTINCT 'there are records of run `' || run || '`, which is not listed'
+             FROM records WHERE run NOT IN (SELECT id FROM runs)",
+        )?;
+        Ok(statement.query_map((), |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+}
