@@ -4,6 +4,7 @@
 //! The product is the `sondera` program. `docs/architecture.md` describes its modules.
 #![allow(dead_code)]
 
+mod config;
 mod event;
 mod inspect;
 mod journal;

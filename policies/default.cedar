@@ -1,0 +1,3 @@
+@id("default-permit")
+@description("Whatever no policy forbids is permitted.")
+permit (principal, action, resource);

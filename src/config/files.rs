@@ -1,0 +1,199 @@
+//! The files of a layer: finding them, telling them apart and reading them.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use include_dir::{Dir, DirEntry, include_dir};
+use miette::{Report, miette};
+
+use super::LayerKind;
+use crate::text;
+
+pub const SETTINGS_FILE: &str = "sondera.toml";
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_LAYER_BYTES: usize = 64 << 20;
+const MAX_ENTRIES: usize = 20_000;
+
+static POLICIES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/policies");
+static CERTS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/certs");
+
+/// One file of a layer.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub layer: LayerKind,
+    pub kind: SourceKind,
+    /// Its path, for messages. No two files of a configuration share one.
+    pub name: String,
+    /// Its text, with no byte-order mark and with `\n` ending each line.
+    pub text: String,
+}
+
+/// What a file holds, which follows from its place and extension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SourceKind {
+    Settings,
+    Cedar,
+    Rule,
+    Signatures,
+    /// `policies.toml` and `ifc.toml`.
+    Classifier,
+    Cases,
+    Certificates,
+    /// It looks meant to be loaded, but its place or extension is wrong. It is not read.
+    Stray,
+}
+
+impl Source {
+    pub fn new(layer: LayerKind, kind: SourceKind, name: impl Into<String>, bytes: &[u8]) -> Self {
+        Self { layer, kind, name: name.into(), text: text::decode(bytes).replace("\r\n", "\n") }
+    }
+
+    /// The line, counted from 1, that holds a byte.
+    pub fn line_at(&self, offset: usize) -> usize {
+        self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+    }
+
+    pub(super) fn read(layer: LayerKind, kind: SourceKind, path: &Path) -> Result<Self, Report> {
+        let name = path.to_string_lossy();
+        if kind == SourceKind::Stray {
+            return Ok(Self::new(layer, kind, name, b""));
+        }
+        let metadata = fs::metadata(path).map_err(|error| unreadable(path, error))?;
+        if !metadata.is_file() {
+            return Err(unreadable(path, "it is not a regular file"));
+        }
+        if metadata.len() > MAX_FILE_BYTES {
+            return Err(unreadable(path, format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+        }
+        Ok(Self::new(layer, kind, name, &fs::read(path).map_err(|error| unreadable(path, error))?))
+    }
+}
+
+impl SourceKind {
+    /// The kind of the file at a path from the layer's directory.
+    fn of(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+        let among_rules = path.iter().any(|component| component == "rules");
+        if path.starts_with("certs") {
+            return matches!(extension, "pem" | "crt" | "cer").then_some(Self::Certificates);
+        }
+        match extension {
+            "cedar" => Some(Self::Cedar),
+            "yar" | "yara" => Some(Self::Signatures),
+            "jsonl" if name.ends_with(".cases.jsonl") => Some(Self::Cases),
+            "json" | "yaml" | "yml" | "toml" if among_rules => Some(Self::Rule),
+            "toml" if name == "policies.toml" || name == "ifc.toml" => Some(Self::Classifier),
+            "json" if name.ends_with(".cedarschema.json") => None,
+            "json" | "yaml" | "yml" | "toml" | "jsonl" => Some(Self::Stray),
+            _ => (name.ends_with(".txt") && name.matches('.').count() > 1).then_some(Self::Stray),
+        }
+    }
+}
+
+/// The files of the built-in layer.
+pub(super) fn embedded() -> Vec<Source> {
+    let layer = LayerKind::Builtin;
+    let mut sources =
+        vec![Source::new(layer, SourceKind::Settings, SETTINGS_FILE, include_bytes!("../../sondera.toml"))];
+    let mut pending = vec![("policies", &POLICIES), ("certs", &CERTS)];
+    while let Some((top, dir)) = pending.pop() {
+        for entry in dir.entries().iter().filter(|entry| !is_hidden(entry.path())) {
+            let path = Path::new(top).join(entry.path());
+            match (entry, SourceKind::of(&path)) {
+                (DirEntry::Dir(inner), _) => pending.push((top, inner)),
+                (DirEntry::File(file), Some(kind)) => {
+                    sources.push(Source::new(layer, kind, path.to_string_lossy(), file.contents()));
+                }
+                (DirEntry::File(_), None) => {}
+            }
+        }
+    }
+    sources.sort_by(|a, b| a.name.cmp(&b.name));
+    sources
+}
+
+/// The files of the layer in a directory, in a stable order.
+pub(super) fn read_all(layer: LayerKind, dir: &Path) -> Result<Vec<Source>, Report> {
+    let mut sources = Vec::new();
+    let mut bytes = 0;
+    for path in entries(dir)? {
+        let inner = path.strip_prefix(dir).unwrap_or(&path);
+        let kind = if inner == Path::new(SETTINGS_FILE) { Some(SourceKind::Settings) } else { SourceKind::of(inner) };
+        let Some(kind) = kind.filter(|_| !path.is_dir()) else { continue };
+        let source = Source::read(layer, kind, &path)?;
+        bytes += source.text.len();
+        if bytes > MAX_LAYER_BYTES {
+            return Err(unreadable(dir, format!("its files are larger than {} MiB", MAX_LAYER_BYTES >> 20)));
+        }
+        sources.push(source);
+    }
+    Ok(sources)
+}
+
+/// Refuses a layer that anyone but `owner` and root could change, through a file or a directory above one.
+pub(super) fn require_sole_writer(dir: &Path, owner: u32) -> Result<(), Report> {
+    let mut checked = std::collections::BTreeSet::new();
+    for entry in [dir.to_owned()].into_iter().chain(entries(dir)?) {
+        let resolved = entry.canonicalize().map_err(|error| unreadable(&entry, error))?;
+        for (height, path) in resolved.ancestors().enumerate().filter(|(_, path)| checked.insert(path.to_path_buf())) {
+            let metadata = fs::metadata(path).map_err(|error| unreadable(path, error))?;
+            // In a sticky directory, others cannot replace what is already there.
+            let sticky = height > 0 && metadata.mode() & 0o1000 != 0;
+            if ![0, owner].contains(&metadata.uid()) || (metadata.mode() & 0o022 != 0 && !sticky) {
+                let path = shown(path);
+                return Err(miette!(
+                    help = format!("as root, run `chown root` and `chmod go-w` on `{path}`"),
+                    "the managed layer is refused, because others than root can write `{path}`"
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether something is at a path. Not being able to tell is an error, or a layer could vanish unnoticed.
+pub(super) fn exists(path: &Path) -> Result<bool, Report> {
+    use std::io::ErrorKind::{NotADirectory, NotFound};
+    match path.symlink_metadata() {
+        Ok(_) => Ok(true),
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(false),
+        Err(error) => Err(unreadable(path, error)),
+    }
+}
+
+pub(super) fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Report {
+    miette!("cannot read `{}`: {}", shown(path), text::visible(&cause.to_string()))
+}
+
+/// The settings file, and everything under `policies/` and `certs/`.
+fn entries(dir: &Path) -> Result<Vec<PathBuf>, Report> {
+    let mut paths = Vec::new();
+    for part in [SETTINGS_FILE, "policies", "certs"].map(|name| dir.join(name)) {
+        if !exists(&part)? {
+            continue;
+        }
+        let walk = walkdir::WalkDir::new(&part).follow_links(true).sort_by_file_name();
+        for entry in walk.into_iter().filter_entry(|entry| !is_hidden(entry.path())) {
+            match entry {
+                Ok(entry) => paths.push(entry.into_path()),
+                // An editor's lock file is a hidden link to nowhere.
+                Err(error) if error.path().is_some_and(is_hidden) => {}
+                Err(error) => return Err(unreadable(&part, error)),
+            }
+            if paths.len() > MAX_ENTRIES {
+                return Err(unreadable(dir, format!("it holds more than {MAX_ENTRIES} files")));
+            }
+        }
+    }
+    Ok(paths)
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+fn shown(path: &Path) -> String {
+    text::visible(&path.to_string_lossy()).into_owned()
+}

@@ -1,0 +1,181 @@
+//! One layer of configuration, and what it may do to the others.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use miette::Report;
+use sha2::{Digest, Sha256};
+
+use super::files::{self, SETTINGS_FILE};
+use super::{Mode, Problem, Settings, Source, SourceKind, closest};
+
+const PROJECT_DIR: &str = ".sondera";
+
+/// Where a layer comes from, in the order in which layers apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LayerKind {
+    Builtin,
+    User,
+    Project,
+    Flags,
+    Managed,
+}
+
+impl fmt::Display for LayerKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Builtin => "built-in",
+            Self::User => "user",
+            Self::Project => "project",
+            Self::Flags => "flags",
+            Self::Managed => "managed",
+        })
+    }
+}
+
+/// A directory of settings, policies and certificates.
+#[derive(Clone, Debug)]
+pub struct Layer {
+    pub kind: LayerKind,
+    /// Absent for the built-in layer and for `--mode`.
+    pub dir: Option<PathBuf>,
+    pub sources: Vec<Source>,
+    /// What this layer alone says. A key that it does not set is empty here, not the default.
+    pub own: Settings,
+    /// False only for a project whose present hash `sondera trust` has not recorded.
+    pub trusted: bool,
+    /// Another layer's `locked` holds this one.
+    pub locked_out: bool,
+    /// Audit mode reaches this layer's policies.
+    pub audited: bool,
+    table: toml::Table,
+    position: usize,
+}
+
+impl Layer {
+    pub fn builtin() -> Result<Self, Report> {
+        Self::new(LayerKind::Builtin, None, files::embedded())
+    }
+
+    /// The layer in a directory, which must exist.
+    pub fn read(kind: LayerKind, dir: &Path) -> Result<Self, Report> {
+        dir.read_dir().map_err(|error| files::unreadable(dir, error))?;
+        Self::new(kind, Some(dir.to_owned()), files::read_all(kind, dir)?)
+    }
+
+    pub fn new(kind: LayerKind, dir: Option<PathBuf>, sources: Vec<Source>) -> Result<Self, Report> {
+        let (own, table) = match sources.iter().find(|source| source.kind == SourceKind::Settings) {
+            Some(source) => (parse(source)?, parse(source)?),
+            None => Default::default(),
+        };
+        Ok(Self { kind, dir, sources, own, trusted: true, locked_out: false, audited: false, table, position: 0 })
+    }
+
+    pub fn files(&self, kind: SourceKind) -> impl Iterator<Item = &Source> {
+        self.sources.iter().filter(move |source| source.kind == kind)
+    }
+
+    /// The value that this layer gives a dotted key.
+    pub fn value(&self, key: &str) -> Option<&toml::Value> {
+        match key.split_once('.') {
+            Some((section, key)) => self.table.get(section)?.get(key),
+            None => self.table.get(key),
+        }
+    }
+
+    /// Whether this layer may loosen anything beyond itself.
+    pub fn loosens(&self) -> bool {
+        self.trusted && !self.locked_out
+    }
+
+    /// Whether this layer's audit mode, `[policy.modes]` and exemptions apply to the other's policies.
+    pub fn reaches(&self, other: &Self) -> bool {
+        let beneath = match self.kind {
+            LayerKind::Managed => other.kind == LayerKind::Builtin,
+            _ => other.position < self.position,
+        };
+        other.position == self.position || (beneath && self.loosens())
+    }
+
+    /// Why this layer may not loosen, with the way forward.
+    pub fn restraint(&self) -> &'static str {
+        match (self.locked_out, self.trusted) {
+            (true, _) => "the configuration is locked",
+            (false, false) => "the project is not trusted; review it, then run `sondera trust`",
+            (false, true) => "that is beyond its reach",
+        }
+    }
+
+    /// A digest of every file that bears on a decision, which does not depend on where the layer lies.
+    pub fn hash(&self) -> String {
+        let dir = self.dir.as_ref().map(|dir| dir.to_string_lossy()).unwrap_or_default();
+        let mut digest = Sha256::new();
+        for source in self.sources.iter().filter(|source| !matches!(source.kind, SourceKind::Cases | SourceKind::Stray))
+        {
+            for part in [source.name.strip_prefix(&*dir).unwrap_or(SETTINGS_FILE), &source.text] {
+                digest.update((part.len() as u64).to_le_bytes());
+                digest.update(part);
+            }
+        }
+        hex::encode(digest.finalize())
+    }
+
+    /// The nearest `.sondera` at or above `start`, with the workspace root's settings if it has none.
+    pub(super) fn project(start: &Path, root: &Path) -> Result<Option<Self>, Report> {
+        let kind = LayerKind::Project;
+        let dir = start.ancestors().map(|dir| dir.join(PROJECT_DIR)).find(|dir| dir.is_dir());
+        let mut sources = dir.as_ref().map(|dir| files::read_all(kind, dir)).transpose()?.unwrap_or_default();
+        let beside = root.join(SETTINGS_FILE);
+        if files::exists(&beside)? {
+            let shadowed = sources.iter().any(|source| source.kind == SourceKind::Settings);
+            sources.push(Source::read(kind, if shadowed { SourceKind::Stray } else { SourceKind::Settings }, &beside)?);
+        }
+        if dir.is_none() && sources.is_empty() {
+            return Ok(None);
+        }
+        Self::new(kind, Some(dir.unwrap_or_else(|| root.join(PROJECT_DIR))), sources).map(Some)
+    }
+
+    pub(super) fn mode_flag(mode: Mode) -> Result<Self, Report> {
+        let text = format!("mode = \"{mode}\"");
+        let source = Source::new(LayerKind::Flags, SourceKind::Settings, "--mode", text.as_bytes());
+        Self::new(LayerKind::Flags, None, vec![source])
+    }
+}
+
+/// Works out what depends on the whole stack: who is locked out, and whom audit mode reaches.
+pub(super) fn settle(layers: &mut [Layer]) {
+    let mut locked = layers.iter().any(|layer| layer.kind == LayerKind::Managed && layer.own.locked);
+    for (position, layer) in layers.iter_mut().enumerate() {
+        layer.position = position;
+        layer.locked_out = locked && !matches!(layer.kind, LayerKind::Builtin | LayerKind::Managed);
+        locked |= layer.trusted && layer.own.locked;
+    }
+    let audited = |target: &Layer| {
+        let setters = layers.iter().filter(|layer| layer.value("mode").is_some());
+        // `enforce` is the stricter setting, so it applies to any layer that is not managed.
+        let enforces = |layer: &Layer| layer.own.mode == Mode::Enforce && target.kind != LayerKind::Managed;
+        let last = setters.rev().find(|layer| layer.reaches(target) || enforces(layer));
+        last.is_some_and(|layer| layer.own.mode == Mode::Audit)
+    };
+    let audits: Vec<bool> = layers.iter().map(audited).collect();
+    layers.iter_mut().zip(audits).for_each(|(layer, audited)| layer.audited = audited);
+}
+
+fn parse<T: serde::de::DeserializeOwned>(source: &Source) -> Result<T, Problem> {
+    let general = "docs/configuration.md lists every key and its values";
+    let problem = |error: &toml::de::Error, message: &str| Problem::new(source, error.span(), message).help(general);
+    let document = toml::Deserializer::parse(&source.text).map_err(|error| problem(&error, error.message()))?;
+    serde_path_to_error::deserialize(document).map_err(|error| {
+        let (key, error) = (error.path().to_string(), error.into_inner());
+        let Some(names) = error.message().strip_prefix("unknown field ") else {
+            return problem(&error, &format!("`{key}`: {}", error.message()));
+        };
+        let mut names = names.split('`').skip(1).step_by(2);
+        let (written, known) = (names.next().unwrap_or_default(), names.collect::<Vec<_>>());
+        problem(&error, &format!("unknown key `{key}`")).help(match closest(written, known.iter().copied()) {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => format!("the keys here are `{}`", known.join("`, `")),
+        })
+    })
+}

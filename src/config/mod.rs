@@ -1,0 +1,172 @@
+//! The configuration of one run: its layers, the settings that they add up to, and the workspace.
+//!
+//! It is read once, at launch, so nothing that the agent writes later can loosen it.
+
+mod files;
+mod hosts;
+mod layer;
+mod merge;
+mod problem;
+mod sections;
+pub mod trust;
+mod workspace;
+
+use std::collections::BTreeMap;
+use std::path::{self, Path, PathBuf};
+
+use miette::{IntoDiagnostic, Report, WrapErr, miette};
+
+pub use files::{Source, SourceKind};
+pub use hosts::HostList;
+pub use layer::{Layer, LayerKind};
+pub use problem::{Problem, closest};
+pub use sections::*;
+pub use workspace::Workspace;
+
+const MANAGED_DIR: &str =
+    if cfg!(target_os = "macos") { "/Library/Application Support/sondera" } else { "/etc/sondera" };
+
+/// Everything that is settled before the first event.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub settings: Settings,
+    /// Built-in, user, project, flags, managed: those that exist, in this order.
+    pub layers: Vec<Layer>,
+    pub workspace: Workspace,
+    pub home: PathBuf,
+    /// Where the user's layer is, or would be.
+    pub user_dir: PathBuf,
+    /// Where the journal, trust records and remembered approvals are kept.
+    pub data_dir: PathBuf,
+    /// What was ignored, and why, for the user to read.
+    pub notices: Vec<String>,
+    /// For each dotted key, the positions in `layers` of those that gave it its value.
+    origins: BTreeMap<&'static str, Vec<usize>>,
+}
+
+/// What the command line says.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    /// The directory to start from; this process's when empty.
+    pub cwd: PathBuf,
+    /// The workspace root, which need not exist. It also replaces `cwd`.
+    pub workspace: Option<PathBuf>,
+    pub config_dirs: Vec<PathBuf>,
+    pub mode: Option<Mode>,
+    /// Disregard any record of trust in the project's layer.
+    pub untrusted: bool,
+    /// Directories given to the agent at launch.
+    pub extra_roots: Vec<PathBuf>,
+}
+
+/// The directories that do not depend on the command line.
+#[derive(Clone, Debug)]
+struct Places {
+    home: PathBuf,
+    user: PathBuf,
+    data: PathBuf,
+    managed: PathBuf,
+    /// The only user who may be able to write the managed layer.
+    administrator: u32,
+}
+
+impl Config {
+    pub fn load(overrides: &Overrides) -> Result<Self, Report> {
+        let base = directories::BaseDirs::new().ok_or_else(|| miette!(help = "set `HOME`", "no home directory"))?;
+        let places = Places {
+            home: base.home_dir().to_owned(),
+            user: base.config_dir().join("sondera"),
+            data: base.data_dir().join("sondera"),
+            managed: MANAGED_DIR.into(),
+            administrator: 0,
+        };
+        Self::load_from(places, overrides)
+    }
+
+    /// The built-in layer alone, with nothing read from disk.
+    #[cfg(test)]
+    pub fn builtin(workspace: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
+        Self::notional(vec![Layer::builtin().unwrap()], workspace.into(), home.into()).unwrap()
+    }
+
+    /// These layers, the built-in one first, for a workspace and home that need not exist.
+    pub fn notional(layers: Vec<Layer>, workspace: PathBuf, home: PathBuf) -> Result<Self, Report> {
+        let (user, data) = (home.join(".config/sondera"), home.join(".local/share/sondera"));
+        Self::combine(layers, Workspace::at(workspace), home, user, data)
+    }
+
+    /// The signature files in force. An untrusted project supplies none.
+    pub fn signature_files(&self) -> Vec<Source> {
+        let trusted = self.layers.iter().filter(|layer| layer.trusted);
+        trusted.flat_map(|layer| layer.files(SourceKind::Signatures)).cloned().collect()
+    }
+
+    /// The extra roots in force, from the layers that may loosen.
+    pub fn cert_files(&self) -> Vec<Source> {
+        let entitled = self.layers.iter().filter(|layer| layer.loosens());
+        entitled.flat_map(|layer| layer.files(SourceKind::Certificates)).cloned().collect()
+    }
+
+    /// The layers that gave a dotted key, such as `network.deny`, its value.
+    pub fn origins(&self, key: &str) -> impl Iterator<Item = &Layer> {
+        self.origins.get(key).into_iter().flatten().filter_map(|&position| self.layers.get(position))
+    }
+
+    /// Whether an enforced `[network] deny` or `allow` refuses a host.
+    pub fn refuses_host(&self, host: &str) -> bool {
+        let is_model = self.settings.network.model_hosts.matches(host);
+        let mut lists = self.layers.iter().filter(|layer| !layer.audited).map(|layer| &layer.own.network);
+        lists
+            .any(|lists| lists.deny.matches(host) || !(lists.allow.is_empty() || lists.allow.matches(host) || is_model))
+    }
+
+    pub fn project(&self) -> Option<&Layer> {
+        self.layers.iter().find(|layer| layer.kind == LayerKind::Project)
+    }
+
+    fn load_from(places: Places, overrides: &Overrides) -> Result<Self, Report> {
+        let absolute = |path: &Path| {
+            let resolved = path::absolute(Path::new(".").join(&overrides.cwd).join(path));
+            resolved.map(|path| workspace::tidy(&path)).into_diagnostic().wrap_err("cannot find the current directory")
+        };
+        let start = absolute(overrides.workspace.as_deref().unwrap_or(Path::new(".")))?;
+        let mut workspace = Workspace::around(&start, overrides.workspace.is_some(), &places.home);
+        for root in &overrides.extra_roots {
+            workspace.add_root(absolute(root)?);
+        }
+
+        let mut layers = vec![Layer::builtin()?];
+        if files::exists(&places.user)? {
+            layers.push(Layer::read(LayerKind::User, &places.user)?);
+        }
+        if let Some(mut project) = Layer::project(&start, &workspace.root)? {
+            project.trusted = !overrides.untrusted && trust::is_trusted(&places.data, &project);
+            layers.push(project);
+        }
+        for dir in &overrides.config_dirs {
+            layers.push(Layer::read(LayerKind::Flags, &absolute(dir)?)?);
+        }
+        layers.extend(overrides.mode.map(Layer::mode_flag).transpose()?);
+        if files::exists(&places.managed)? {
+            files::require_sole_writer(&places.managed, places.administrator)?;
+            layers.push(Layer::read(LayerKind::Managed, &places.managed)?);
+        }
+        Self::combine(layers, workspace, places.home, places.user, places.data)
+    }
+
+    fn combine(
+        mut layers: Vec<Layer>,
+        mut workspace: Workspace,
+        home: PathBuf,
+        user_dir: PathBuf,
+        data_dir: PathBuf,
+    ) -> Result<Self, Report> {
+        layer::settle(&mut layers);
+        let merge::Merged { settings, origins, notices } = merge::merge(&layers)?;
+        for root in &settings.workspace.roots {
+            let root = root.strip_prefix("~").map_or_else(|_| workspace.root.join(root), |rest| home.join(rest));
+            workspace.add_root(workspace::tidy(&root));
+        }
+        Ok(Self { settings, layers, workspace, home, user_dir, data_dir, notices, origins })
+    }
+}

@@ -1,0 +1,156 @@
+//! The keys of `sondera.toml`, as types.
+//!
+//! The defaults are the values in the built-in `sondera.toml`, which also explains each key.
+//! `Default` here only stands for "not set": take real values from a `Config`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::HostList;
+use crate::verdict::Decision;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// The mode of the built-in layer, and so of masking. `Layer::audited` has each layer's.
+    pub mode: Mode,
+    pub locked: bool,
+    pub policy: PolicySettings,
+    pub approvals: ApprovalSettings,
+    pub workspace: WorkspaceSettings,
+    pub network: NetworkSettings,
+    pub labels: LabelSettings,
+    pub secrets: SecretSettings,
+    pub journal: JournalSettings,
+    pub export: ExportSettings,
+    pub guardrails: GuardrailSettings,
+}
+
+/// Whether verdicts are acted on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Act on verdicts.
+    #[default]
+    Enforce,
+    /// Record verdicts, refuse nothing and alter no bytes.
+    Audit,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Enforce => "enforce",
+            Self::Audit => "audit",
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PolicySettings {
+    pub builtin: bool,
+    pub modes: BTreeMap<String, Decision>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ApprovalSettings {
+    pub timeout_seconds: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorkspaceSettings {
+    pub roots: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NetworkSettings {
+    /// The hosts that are allowed by name, by a layer that may loosen. The engine does the refusing.
+    pub allow: HostList,
+    pub deny: HostList,
+    /// A run adds its agent's own before it loads the engine.
+    pub model_hosts: HostList,
+    pub tunnel: HostList,
+    #[serde(deserialize_with = "http_url")]
+    pub proxy: Option<String>,
+    /// Entries as in `NO_PROXY`.
+    pub no_proxy: Vec<String>,
+    /// From `name`, `name:port` or `*` to `address` or `address:port`.
+    pub resolve: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LabelSettings {
+    #[serde(deserialize_with = "globs")]
+    pub internal: Vec<String>,
+    #[serde(deserialize_with = "globs")]
+    pub confidential: Vec<String>,
+    #[serde(deserialize_with = "globs")]
+    pub highly_confidential: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SecretSettings {
+    #[serde(deserialize_with = "globs")]
+    pub ignore: Vec<String>,
+    pub hosts: BTreeMap<String, HostList>,
+    pub masking: Masking,
+}
+
+/// Where known secrets are masked before the model reads them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Masking {
+    #[default]
+    Everywhere,
+    Hooks,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JournalSettings {
+    pub max_age_days: u64,
+    pub max_size_mb: u64,
+    pub body_bytes: usize,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExportSettings {
+    #[serde(deserialize_with = "http_url")]
+    pub endpoint: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    pub bodies: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GuardrailSettings {
+    pub enabled: bool,
+}
+
+fn globs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let patterns = Vec::<String>::deserialize(deserializer)?;
+    for pattern in &patterns {
+        globset::Glob::new(pattern)
+            .map_err(|error| Error::custom(format!("`{pattern}` is not a glob: {}", error.kind())))?;
+    }
+    Ok(patterns)
+}
+
+fn http_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    match url::Url::parse(&text) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Some(text)),
+        _ => Err(Error::custom("expected a URL that starts with `http://` or `https://`")),
+    }
+}

@@ -1,0 +1,112 @@
+//! The directories that the agent is meant to work in, read from git's files without running git.
+
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use crate::text;
+
+/// The enclosing repository with all its worktrees, or else the directory itself.
+#[derive(Clone, Debug, Default)]
+pub struct Workspace {
+    pub root: PathBuf,
+    /// `root`, then the other worktrees and added directories, each as spelled and as resolved.
+    /// One of them may be the home directory or `/`, if the agent was started there.
+    pub roots: Vec<PathBuf>,
+    /// The URLs of the remotes at launch, as git has them: `https://host/x` or `git@host:x`.
+    pub git_remotes: Vec<String>,
+    /// This worktree's git directory and the repository's common one.
+    pub git_dirs: Vec<PathBuf>,
+}
+
+impl Workspace {
+    /// One directory, with nothing read from disk.
+    pub fn at(root: PathBuf) -> Self {
+        Self { roots: vec![root.clone()], root, ..Self::default() }
+    }
+
+    /// The workspace around a directory, which is itself the root if `exact`.
+    pub(super) fn around(start: &Path, exact: bool, home: &Path) -> Self {
+        // A repository of dotfiles does not make the whole home a workspace.
+        let mut candidates = start.ancestors().take_while(|dir| *dir == start || !home.starts_with(dir));
+        let repository = candidates.find_map(|dir| Some((dir, git_dir(dir)?)));
+        let root = repository.as_ref().filter(|_| !exact).map_or(start, |(top, _)| top);
+        let mut workspace = Self { root: root.to_owned(), ..Self::default() };
+        workspace.add_root(root.to_owned());
+        let Some((top, own)) = repository else { return workspace };
+
+        let common = pointer(&own, "commondir", "").unwrap_or_else(|| own.clone());
+        let worktrees = worktrees(&common);
+        // A `.git` file can point anywhere, so the repository must know this worktree too.
+        if top == root && top.canonicalize().is_ok_and(|top| worktrees.contains(&top)) {
+            worktrees.into_iter().filter(|dir| !home.starts_with(dir)).for_each(|dir| workspace.add_root(dir));
+        }
+        workspace.git_remotes = remotes(&read(&common.join("config")).unwrap_or_default());
+        workspace.git_dirs = vec![own, common];
+        workspace.git_dirs.dedup();
+        workspace
+    }
+
+    pub(super) fn add_root(&mut self, dir: PathBuf) {
+        let resolved = dir.canonicalize().ok();
+        for root in [dir].into_iter().chain(resolved) {
+            if !self.roots.contains(&root) {
+                self.roots.push(root);
+            }
+        }
+    }
+}
+
+/// An absolute path with `.` and `..` erased.
+pub(super) fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(tidy.pop()),
+            other => tidy.push(other),
+        }
+    }
+    tidy
+}
+
+fn git_dir(worktree: &Path) -> Option<PathBuf> {
+    let entry = worktree.join(".git");
+    if entry.is_dir() { entry.canonicalize().ok() } else { pointer(worktree, ".git", "gitdir:") }
+}
+
+/// The main worktree, and each linked one that points back at the repository.
+fn worktrees(common: &Path) -> Vec<PathBuf> {
+    let records = fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten();
+    let mut found: Vec<PathBuf> = records
+        .filter_map(|record| {
+            let dir = pointer(&record.path(), "gitdir", "")?.parent()?.to_owned();
+            (git_dir(&dir)? == record.path()).then_some(dir)
+        })
+        .collect();
+    found.extend(common.parent().filter(|_| common.ends_with(".git")).map(Path::to_owned));
+    found.sort();
+    found
+}
+
+/// The resolved path that one of git's one-line files names.
+fn pointer(dir: &Path, file: &str, prefix: &str) -> Option<PathBuf> {
+    dir.join(read(&dir.join(file))?.strip_prefix(prefix)?.trim()).canonicalize().ok()
+}
+
+fn read(path: &Path) -> Option<String> {
+    path.is_file().then(|| text::read(path).ok())?
+}
+
+fn remotes(config: &str) -> Vec<String> {
+    let mut urls = Vec::new();
+    let mut in_remote = false;
+    for line in config.lines().map(str::trim) {
+        if line.starts_with('[') {
+            in_remote = line.to_lowercase().starts_with("[remote ");
+        } else if let Some((key, url)) = line.split_once('=').filter(|_| in_remote)
+            && matches!(key.trim().to_lowercase().as_str(), "url" | "pushurl")
+        {
+            urls.push(url.trim().trim_matches('"').to_owned());
+        }
+    }
+    urls
+}
