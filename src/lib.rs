@@ -9,6 +9,7 @@ mod event;
 mod inspect;
 mod journal;
 mod label;
+mod net;
 mod terminal;
 mod text;
 mod trajectory;

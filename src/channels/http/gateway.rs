@@ -1,0 +1,94 @@
+//! The proxy's front door: who may come in, and whether with a request or a CONNECT.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::{PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, USER_AGENT};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use subtle::ConstantTimeEq;
+use tokio::net::TcpStream;
+
+use super::authority::RunAuthority;
+use super::peer::Peer;
+use super::session::Session;
+use super::tunnels::Client;
+use super::{Body, Forwarder, Refusal, headers};
+use crate::net::{MAX_HEADERS, Target};
+
+pub struct Gateway {
+    pub credentials: Credentials,
+    pub authority: RunAuthority,
+    pub forwarder: Forwarder,
+}
+
+impl Gateway {
+    pub async fn serve(self: Arc<Self>, stream: TcpStream) {
+        let (Ok(peer), Ok(())) = (Peer::of(&stream), stream.set_nodelay(true)) else { return };
+        let service = service_fn(move |request: Request<_>| {
+            let answer = Arc::clone(&self).answer(request.map(Body::from), peer);
+            async { Ok::<_, Infallible>(answer.await.unwrap_or_else(Response::from)) }
+        });
+        let mut server = http1::Builder::new();
+        server.timer(TokioTimer::new()).preserve_header_case(true).auto_date_header(false).max_headers(MAX_HEADERS);
+        // A connection that fails concerns only its client, which has been answered if it could be.
+        let _ = server.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+    }
+
+    async fn answer(self: Arc<Self>, mut request: Request<Body>, peer: Peer) -> Result<Response<Body>, Refusal> {
+        let Some(client) = self.admit(&request, peer).await else {
+            let reason = "this proxy serves one run, whose credentials are in its `HTTPS_PROXY`";
+            let mut response = Response::from(Refusal::new(StatusCode::PROXY_AUTHENTICATION_REQUIRED, reason));
+            response.headers_mut().insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"sondera\""));
+            return Ok(response);
+        };
+        let no_target = || Refusal::new(StatusCode::BAD_REQUEST, "the request names no valid host to reach");
+        if request.method() == Method::CONNECT {
+            let target = request.uri().authority().and_then(|authority| Target::new(authority, true));
+            return Session::open(self, target.ok_or_else(no_target)?, client, request).await;
+        }
+        let target = Target::of(request.uri()).ok_or_else(no_target)?;
+        headers::drop_hop_by_hop(request.headers_mut());
+        Ok(self.forwarder.dispatch(&target, request).await)
+    }
+
+    async fn admit(&self, request: &Request<Body>, peer: Peer) -> Option<Client> {
+        let agent = request.headers().get(USER_AGENT).map(HeaderValue::as_bytes).unwrap_or_default();
+        match request.headers().get(PROXY_AUTHORIZATION) {
+            Some(given) if !self.credentials.match_header(given) => None,
+            Some(_) if agent.starts_with(b"Go-http-client/") => Some(Client::Go(peer)),
+            Some(_) => Some(Client::Other),
+            // Browsers drop the credentials from a proxy variable, so the kernel vouches for them instead.
+            None => (agent.starts_with(b"Mozilla/") && peer.is_same_user().await).then_some(Client::Browser),
+        }
+    }
+}
+
+/// A user name and password that are good for one run.
+pub struct Credentials {
+    userinfo: String,
+    encoded: String,
+}
+
+impl Credentials {
+    pub fn new() -> Result<Self, getrandom::Error> {
+        let mut password = [0; 16];
+        getrandom::fill(&mut password)?;
+        let userinfo = format!("sondera:{}", hex::encode(password));
+        Ok(Self { encoded: BASE64_STANDARD.encode(&userinfo), userinfo })
+    }
+
+    pub fn url(&self, address: SocketAddr) -> String {
+        format!("http://{}@{address}", self.userinfo)
+    }
+
+    fn match_header(&self, header: &HeaderValue) -> bool {
+        header.to_str().ok().and_then(|header| header.split_once(' ')).is_some_and(|(scheme, encoded)| {
+            scheme.eq_ignore_ascii_case("basic") && bool::from(encoded.as_bytes().ct_eq(self.encoded.as_bytes()))
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! Accepting connections, also when descriptors run short.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+
+use super::gateway::Gateway;
+
+/// Two for each connection. macOS grants no more, whatever its hard limit says.
+const DESCRIPTORS: u64 = 10_240;
+/// Spent on a connection that cannot be served, and after any other failure to accept.
+const PAUSE: Duration = Duration::from_millis(50);
+
+const EXHAUSTED: &[u8] = b"HTTP/1.1 503 Sondera Is Out Of File Descriptors\r\nConnection: close\r\n\r\n\
+    Sondera could not take this connection: too many open files.\n";
+
+pub async fn accept(listener: TcpListener, gateway: Arc<Gateway>) {
+    let mut spare = File::open("/dev/null").ok();
+    let mut raised = false;
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                // By now the child has started, and keeps the limit that the user chose.
+                raised = raised || raise_descriptor_limit().is_ok();
+                tokio::spawn(Arc::clone(&gateway).serve(stream));
+            }
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) && spare.is_some() => {
+                drop(spare.take());
+                if let Ok(Ok((stream, _))) = timeout(PAUSE, listener.accept()).await {
+                    let _ = timeout(PAUSE, turn_away(stream)).await;
+                }
+            }
+            Err(_) => sleep(PAUSE).await,
+        }
+        spare = spare.or_else(|| File::open("/dev/null").ok());
+    }
+}
+
+fn raise_descriptor_limit() -> nix::Result<()> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, soft.max(DESCRIPTORS).min(hard), hard)
+}
+
+async fn turn_away(mut stream: TcpStream) -> io::Result<u64> {
+    stream.write_all(EXHAUSTED).await?;
+    stream.shutdown().await?;
+    // Closing with the request unread would reset the connection, and lose the answer.
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+}

@@ -1,0 +1,212 @@
+//! Turning one direction of an exchange into events: its bytes are decoded, cut into overlapping
+//! windows and put to the guard.
+
+use std::io::{self, Write};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode, Uri, request, response};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::decoder::{Coding, Decoder};
+use super::{Refusal, headers};
+use crate::event::{Action, Channel, Event, Http};
+use crate::guard::Guard;
+use crate::net::Target;
+use crate::trajectory::WINDOW_OVERLAP;
+use crate::verdict::Decision;
+
+/// The most bytes that are held back, or judged at once.
+pub const WINDOW: usize = 1 << 20;
+
+/// Keeps a burst of requests from becoming as many threads, each with a scanner's memory.
+static SLOTS: Semaphore = Semaphore::const_new(8);
+/// A decision that takes longer may be waiting for a person, and gives its slot up.
+const SLOT_TIME: Duration = Duration::from_millis(500);
+
+/// Clones share their state.
+#[derive(Clone)]
+pub struct Scanner(Arc<Shared>);
+
+struct Shared {
+    guard: Arc<Guard>,
+    state: Mutex<State>,
+    /// Whose fault a bad body is: 400 for the client's, 502 for the server's.
+    blame: StatusCode,
+    refusal: OnceLock<Refusal>,
+}
+
+impl Scanner {
+    pub fn for_request(guard: &Arc<Guard>, uri: &Uri, head: &request::Parts) -> Self {
+        let http = Http { method: head.method.to_string(), headers: headers::pairs(&head.headers), ..Http::default() };
+        Self::new(guard, Action::WebFetch { url: uri.to_string(), prompt: String::new() }, http, &head.headers)
+    }
+
+    pub fn for_response(guard: &Arc<Guard>, uri: &Uri, method: &Method, head: &response::Parts) -> Self {
+        let code = head.status.as_u16().into();
+        let action = Action::WebFetchOutput { url: uri.to_string(), code, result: String::new() };
+        Self::new(guard, action, Http { method: method.to_string(), ..Http::default() }, &head.headers)
+    }
+
+    /// Judges traffic of which only the host and port are known.
+    pub async fn judge_uninspected(guard: &Arc<Guard>, scheme: &str, target: &Target) -> Result<(), Refusal> {
+        let action = Action::WebFetch { url: format!("{scheme}://{target}/"), prompt: String::new() };
+        let http = Http { method: Method::CONNECT.to_string(), uninspected: true, ..Http::default() };
+        Self::new(guard, action, http, &HeaderMap::new()).judge_head().await
+    }
+
+    fn new(guard: &Arc<Guard>, action: Action, http: Http, headers: &HeaderMap) -> Self {
+        let is_upload = action.is_call();
+        // Bytes in a coding that is not known are judged as they are.
+        let codings = Coding::of(headers).unwrap_or_default();
+        let declared = headers::declared_length(headers).unwrap_or(0);
+        let event = Event { http: Some(Http { size: declared, ..http }), ..Event::new(Channel::Http, action) };
+        let window = Window { guard: Arc::clone(guard), event, bytes: Vec::new(), judged: 0, seen: 0, denial: None };
+        let state = State { guesses_coding: is_upload && codings.is_empty(), decoder: Decoder::new(codings, window) };
+        Self(Arc::new(Shared {
+            guard: Arc::clone(guard),
+            state: Mutex::new(state),
+            blame: if is_upload { StatusCode::BAD_REQUEST } else { StatusCode::BAD_GATEWAY },
+            refusal: OnceLock::new(),
+        }))
+    }
+
+    /// Judges the message without its body.
+    pub async fn judge_head(&self) -> Result<(), Refusal> {
+        self.judge(Bytes::new(), None).await
+    }
+
+    /// Judges the next bytes of the body, which may go on if this succeeds.
+    pub async fn judge(&self, bytes: Bytes, trailers: Option<HeaderMap>) -> Result<(), Refusal> {
+        let scanner = self.clone();
+        let slot = SLOTS.acquire().await;
+        let mut judging = tokio::task::spawn_blocking(move || scanner.judge_now(&bytes, trailers.as_ref()));
+        let quickly = tokio::time::timeout(SLOT_TIME, &mut judging).await;
+        drop(slot);
+        let judged = match quickly {
+            Ok(judged) => judged,
+            Err(_) => judging.await,
+        };
+        let failed = |_| Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "its inspection failed"));
+        judged.unwrap_or_else(failed).map_err(|refusal| self.0.refusal.get_or_init(|| refusal).clone())
+    }
+
+    /// Why these bytes were stopped, if they were.
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.0.refusal.get().cloned()
+    }
+
+    /// A refusal for bytes that are at fault themselves.
+    pub fn fault(&self, cause: impl std::fmt::Display) -> Refusal {
+        Refusal::new(self.0.blame, cause)
+    }
+
+    /// Tells the user of a fault that came too late to be told to the client.
+    pub fn report(&self, refusal: &Refusal) {
+        if refusal.policy().is_none() {
+            let url = self.0.state.lock().decoder.sink().event.action.subject().to_owned();
+            self.0.guard.notice(&self.0.guard.mask(&format!("{refusal} ({url})")));
+        }
+    }
+
+    pub fn audits(&self) -> bool {
+        self.0.guard.audits()
+    }
+
+    fn judge_now(&self, bytes: &[u8], trailers: Option<&HeaderMap>) -> Result<(), Refusal> {
+        let mut state = self.0.state.lock();
+        let State { decoder, guesses_coding } = &mut *state;
+        // A compressed file is looked into although no header declares it.
+        if *guesses_coding && decoder.sink().seen == 0 {
+            decoder.switch(Coding::of_file(bytes).into_iter().collect());
+        }
+        decoder.sink().seen += bytes.len() as u64;
+
+        let mut decoded = decoder.push(bytes);
+        if decoded.is_err() && (*guesses_coding || self.audits()) {
+            decoder.switch(Vec::new());
+            decoded = decoder.push(bytes);
+        }
+        let mut window = decoder.sink();
+        for (name, value) in trailers.map(headers::pairs).unwrap_or_default() {
+            window.bytes.extend(format!("\n{name}: {value}").bytes());
+        }
+        window.judge()?;
+        decoded.map_err(|error| self.fault(format_args!("the body cannot be decoded: {error}")))
+    }
+}
+
+struct State {
+    decoder: Decoder<Window>,
+    /// No coding is declared, so bytes that do not decode are no fault.
+    guesses_coding: bool,
+}
+
+/// Decoded bytes on their way to the guard.
+struct Window {
+    guard: Arc<Guard>,
+    event: Event,
+    bytes: Vec<u8>,
+    /// How many of `bytes` are the end of the window before.
+    judged: usize,
+    /// The body's bytes so far, before decoding.
+    seen: u64,
+    denial: Option<Refusal>,
+}
+
+impl Window {
+    fn judge(&mut self) -> Result<(), Refusal> {
+        self.denial.clone().map_or(Ok(()), Err)?;
+        let http = self.event.http.get_or_insert_default();
+        if http.continued && self.bytes.len() == self.judged {
+            return Ok(());
+        }
+        http.size = http.size.max(self.seen);
+        *self.text() = text_of(&self.bytes);
+        let verdict = self.guard.decide(&self.event);
+        *self.text() = String::new();
+        self.event.http.get_or_insert_default().continued = true;
+
+        // What a policy has matched once is not shown to it again.
+        let overlap = if verdict.decision == Decision::Allow { WINDOW_OVERLAP } else { 0 };
+        self.bytes = self.bytes.split_off(self.bytes.len().saturating_sub(overlap));
+        self.judged = self.bytes.len();
+        self.denial = verdict.stops().then(|| Refusal::denial(&verdict));
+        self.denial.clone().map_or(Ok(()), Err)
+    }
+
+    fn text(&mut self) -> &mut String {
+        match &mut self.event.action {
+            Action::WebFetchOutput { result, .. } => result,
+            _ => &mut self.event.http.get_or_insert_default().body,
+        }
+    }
+}
+
+impl Write for Window {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.bytes.len() >= self.judged + WINDOW || self.denial.is_some() {
+            self.judge().map_err(io::Error::other)?;
+        }
+        self.bytes.write(bytes.get(..WINDOW).unwrap_or(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// What is not UTF-8 becomes a space: replacement characters would triple the size of binary data.
+fn text_of(bytes: &[u8]) -> String {
+    if let Ok(text) = str::from_utf8(bytes) {
+        return text.to_owned();
+    }
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.push(' ');
+    }
+    text
+}

@@ -1,0 +1,223 @@
+//! Opening connections. Every one that Sondera makes starts in [`Dialer::connect`].
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow};
+use futures_util::future::BoxFuture;
+use http::header::{HOST, PROXY_AUTHORIZATION};
+use http::{Request, Uri};
+use hudsucker::Body;
+use hudsucker::rustls::ClientConfig;
+use hudsucker::rustls::crypto::aws_lc_rs;
+use hudsucker::rustls::pki_types::ServerName;
+use hyper::rt::ReadBufCursor;
+use hyper_util::client::legacy::connect::proxy::SocksV5;
+use hyper_util::client::legacy::connect::{self, Connected, HttpConnector};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::sync::OnceCell;
+use tokio_rustls::TlsConnector;
+use tower_service::Service;
+
+use super::routes::{Protocol, ProxyServer, Routes};
+use super::{Roots, Target};
+
+/// Covers the lookup, the upstream proxy and the TLS handshake.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+const KEEPALIVE: Duration = Duration::from_secs(60);
+/// rustls asks for 4 kB at a time, which would cost a system call each.
+const TLS_READ_BUFFER: usize = 64 << 10;
+
+/// A connection of any kind.
+pub type Stream = Box<dyn Duplex>;
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// What a connection will carry.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Http1,
+    /// HTTP/2 if the server offers it.
+    Negotiated,
+    CleartextHttp2,
+    /// HTTP/1.1 that will switch protocols, which proxies pass on only inside a CONNECT.
+    Upgrade,
+    Bytes,
+}
+
+pub struct Dialer {
+    pub routes: Routes,
+    pub roots: Roots,
+    tcp: HttpConnector,
+    tls: OnceCell<ClientConfig>,
+}
+
+impl Dialer {
+    pub fn new(routes: Routes, roots: Roots) -> Self {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(KEEPALIVE));
+        Self { routes, roots, tcp, tls: OnceCell::new() }
+    }
+
+    pub async fn connect(&self, target: &Target, purpose: Purpose) -> anyhow::Result<Connection> {
+        let connecting = async {
+            let plain_http = !target.tls && purpose != Purpose::Bytes;
+            let relay = self.routes.relay_for(target).filter(|_| plain_http && purpose == Purpose::Http1);
+            let stream = match (relay, self.routes.proxy_for(target, plain_http)) {
+                (Some(proxy), _) => self.open_proxy(proxy).await?,
+                (None, Some(proxy)) => self.through(proxy, target).await?,
+                (None, None) => self.open(target).await?,
+            };
+            let (stream, http2) = self.secure(stream, target, purpose).await?;
+            Ok(Connection { stream, http2, relayed: relay.is_some() })
+        };
+        let timed_out = |_| anyhow!("no connection after {} seconds", CONNECT_TIMEOUT.as_secs());
+        tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(timed_out)?
+    }
+
+    async fn open(&self, target: &Target) -> anyhow::Result<Stream> {
+        Ok(Box::new(self.tcp.clone().call(self.address_of(target)?).await?.into_inner()))
+    }
+
+    fn address_of(&self, target: &Target) -> anyhow::Result<Uri> {
+        let address = self.routes.pinned(target).map_or_else(|| target.to_string(), |address| address.to_string());
+        Ok(format!("tcp://{address}").parse()?)
+    }
+
+    async fn open_proxy(&self, proxy: &ProxyServer) -> anyhow::Result<Stream> {
+        let opening = async { self.secure(self.open(&proxy.server).await?, &proxy.server, Purpose::Http1).await };
+        // Flattened, so that a fault in the proxy's certificate is not taken for one in the server's.
+        let (stream, _) = opening.await.map_err(|error| anyhow!("upstream proxy `{}`: {error:#}", proxy.server))?;
+        Ok(stream)
+    }
+
+    async fn through(&self, proxy: &ProxyServer, target: &Target) -> anyhow::Result<Stream> {
+        if let Protocol::Socks5 { local_dns } = proxy.protocol {
+            let mut socks = SocksV5::new(self.address_of(&proxy.server)?, self.tcp.clone()).local_dns(local_dns);
+            if let Some((user, password)) = proxy.credentials.clone() {
+                socks = socks.with_auth(user, password);
+            }
+            let stream = socks.call(format!("tcp://{target}").parse()?).await;
+            return Ok(Box::new(stream.with_context(|| format!("upstream proxy `{}`", proxy.server))?.into_inner()));
+        }
+        // hyper-util's `Tunnel` would lose the greeting of a server that speaks first.
+        let stream = TokioIo::new(self.open_proxy(proxy).await?);
+        let (mut sender, connection) =
+            hyper::client::conn::http1::Builder::new().title_case_headers(true).handshake(stream).await?;
+        tokio::spawn(connection.with_upgrades());
+        let mut request = Request::connect(target.to_string()).header(HOST, target.to_string());
+        if let Some(authorization) = proxy.authorization() {
+            request = request.header(PROXY_AUTHORIZATION, authorization);
+        }
+        let response = sender.send_request(request.body(Body::empty())?).await?;
+        if !response.status().is_success() {
+            return Err(proxy.refusal(response.status()));
+        }
+        Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await?)))
+    }
+
+    /// Adds TLS if the target asks for it, and says whether HTTP/2 was agreed.
+    async fn secure(&self, stream: Stream, target: &Target, purpose: Purpose) -> anyhow::Result<(Stream, bool)> {
+        if !target.tls {
+            return Ok((stream, false));
+        }
+        let mut config = self.tls.get_or_try_init(|| self.load_tls()).await?.clone();
+        config.alpn_protocols = match purpose {
+            Purpose::Negotiated | Purpose::CleartextHttp2 => vec![b"h2".into(), b"http/1.1".into()],
+            Purpose::Http1 | Purpose::Upgrade => vec![b"http/1.1".into()],
+            Purpose::Bytes => Vec::new(),
+        };
+        let stream = BufReader::with_capacity(TLS_READ_BUFFER, stream);
+        let stream = TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(target.name())?, stream).await?;
+        let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        Ok((Box::new(stream), http2))
+    }
+
+    async fn load_tls(&self) -> anyhow::Result<ClientConfig> {
+        let roots = self.roots.clone();
+        let store = tokio::task::spawn_blocking(move || roots.store()).await?;
+        let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
+        Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(store).with_no_client_auth())
+    }
+}
+
+/// The dialer, as hyper's connection pool wants it.
+#[derive(Clone)]
+pub struct Connector {
+    pub dialer: Arc<Dialer>,
+    pub purpose: Purpose,
+}
+
+impl Service<Uri> for Connector {
+    type Response = Connection;
+    type Error = anyhow::Error;
+    type Future = BoxFuture<'static, anyhow::Result<Connection>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<anyhow::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let Self { dialer, purpose } = self.clone();
+        Box::pin(async move { dialer.connect(&Target::of(&uri).ok_or(super::Error::NoHost)?, purpose).await })
+    }
+}
+
+pub struct Connection {
+    pub stream: Stream,
+    http2: bool,
+    /// It ends at a proxy, which expects absolute URIs.
+    relayed: bool,
+}
+
+impl connect::Connection for Connection {
+    fn connected(&self) -> Connected {
+        let connected = Connected::new().proxy(self.relayed);
+        if self.http2 { connected.negotiated_h2() } else { connected }
+    }
+}
+
+impl hyper::rt::Read for Connection {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
+        match hyper::rt::Read::poll_read(Pin::new(&mut TokioIo::new(&mut self.stream)), cx, buf) {
+            // Many servers end a response by closing without TLS's goodbye, and curl accepts that.
+            // hyper still notices a body that is shorter than declared.
+            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+            other => other,
+        }
+    }
+}
+
+impl hyper::rt::Write for Connection {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
