@@ -44,6 +44,18 @@ pub struct Touch {
     pub invocation: Option<usize>,
 }
 
+impl Touch {
+    /// Adds what is known of the operation, such as `emptied`, to every form.
+    pub fn with_traits<'a>(mut self, traits: impl IntoIterator<Item = &'a str>) -> Self {
+        for name in traits {
+            for form in &mut self.forms {
+                form.traits.insert(name.to_owned());
+            }
+        }
+        self
+    }
+}
+
 /// `context.operation`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {

@@ -1,4 +1,81 @@
 //! Facts about one event. Nothing here knows an agent, a channel or an earlier event.
 
 pub mod facts;
+mod glob;
+pub mod path;
+mod places;
+
 pub mod shell;
+mod url;
+
+use std::path::PathBuf;
+
+use self::facts::{Facts, Fetch, Operation, Touch, UrlParse};
+use self::path::{Reading, Site};
+use self::signatures::Signatures;
+use crate::config::Config;
+use crate::event::{Action, Event};
+
+/// Turns events into facts.
+pub struct Inspector {
+    site: Site,
+    signatures: Signatures,
+}
+
+impl Inspector {
+    /// Returns at once: the signatures compile on a thread.
+    pub fn new(config: &Config) -> Self {
+        let layers = config.layers.iter().filter_map(|layer| layer.dir.clone());
+        let own = [config.user_dir.clone(), config.data_dir.clone()].into_iter().chain(std::env::current_exe());
+        // A layer that is the workspace itself, as this repository is, leaves the work in it free.
+        let guard: Vec<PathBuf> = layers.chain(own).filter(|path| !config.workspace.root.starts_with(path)).collect();
+        Self {
+            site: Site::new(&config.home, &config.workspace.root, &config.workspace.roots, &guard),
+            signatures: Signatures::start(config.signature_files()),
+        }
+    }
+
+    pub fn signatures(&self) -> &Signatures {
+        &self.signatures
+    }
+
+    pub fn inspect(&self, event: &Event) -> anyhow::Result<Facts> {
+        let directory = match &event.action {
+            Action::ShellCommand { working_dir: Some(directory), .. } => Some(directory),
+            _ => event.call.cwd.as_ref(),
+        };
+        let cwd = self.site.absolute(directory.map_or("", String::as_str), &self.site.workspace);
+        let touch = |operation, path: &str| {
+            let recursive = event.call.recursive == Some(true);
+            let reading = Reading { wild: recursive, remote: false };
+            let forms = self.site.forms(&self.site.absolute(path, &cwd), operation != Operation::Delete, reading);
+            Touch { operation, forms, recursive, content: None, sources: Vec::new(), invocation: None }
+        };
+        let mut facts = Facts::default();
+        match &event.action {
+            Action::ShellCommand { command, .. } => {
+                facts = shell::analyze(command, event.call.tool.as_deref(), &cwd, &self.site)?;
+            }
+            Action::FileRead { path } => facts.touches.push(touch(Operation::Read, path)),
+            Action::FileOperationResult { path, .. } if !path.is_empty() => {
+                facts.touches.push(touch(Operation::Read, path));
+            }
+            Action::FileWrite { path, content } => {
+                let emptied = content.trim().is_empty().then_some("emptied");
+                facts.touches.push(touch(Operation::Write, path).with_traits(emptied));
+            }
+            Action::FileEdit { path, .. } => facts.touches.push(touch(Operation::Edit, path)),
+            Action::FileDelete { path } => facts.touches.push(touch(Operation::Delete, path)),
+            Action::WebFetch { url, .. } | Action::WebFetchOutput { url, .. } => {
+                let parse = UrlParse::of(url);
+                let is_call = event.action.is_call();
+                facts.touches.extend(parse.file().filter(|_| is_call).map(|path| touch(Operation::Read, &path)));
+                let uploads = is_call && event.http.as_ref().is_some_and(|http| http.size > 0 || !http.body.is_empty());
+                facts.fetches.push(Fetch { url: url.clone(), parse, uploads, ..Fetch::default() });
+            }
+            _ => {}
+        }
+        facts.signature = self.signatures.scan(&event.texts())?;
+        Ok(facts)
+    }
+}
