@@ -7,7 +7,7 @@ use super::facts::PathFacts;
 use super::places::Places;
 
 /// No system opens a longer path, so none is resolved or looked up beyond it.
-const MAX_PATH_BYTES: usize = 4096;
+pub const MAX_PATH_BYTES: usize = 4096;
 /// The most dangling links followed in one path.
 const MAX_LINKS: usize = 16;
 const TEMPORARY: [&str; 7] =

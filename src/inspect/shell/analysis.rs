@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::value::Value;
+
 /// A whole command.
 #[derive(Clone, Debug, Default)]
 pub struct Analysis {
@@ -24,6 +26,34 @@ pub struct Parse {
     pub has_command_substitution: bool,
     pub has_pipeline: bool,
     pub has_redirection: bool,
+}
+
+impl Parse {
+    /// Adds a program with its arguments. These are sorted by their look alone, as the schema says.
+    pub(super) fn add(&mut self, program: &str, words: &[&Value]) {
+        self.programs.insert(program.to_owned());
+        let folded = |token: &str| format!("{program}:{}", token.to_lowercase().replace('\\', "/"));
+        let mut options_ended = false;
+        for word in words {
+            let name = word.text.split_once('=').map(|(name, _)| name).filter(|it| it.starts_with("--") && !it.contains('$'));
+            let Some(text) = name.filter(|_| !options_ended).or(word.spelled.as_deref()) else { continue };
+            if text == "--" && !options_ended {
+                options_ended = true;
+            } else if let Some(body) = text.strip_prefix('-').filter(|body| !options_ended && !body.is_empty()) {
+                let is_bundle = body.chars().all(|letter| letter.is_ascii_alphabetic());
+                let letters = body.chars().filter(|_| is_bundle);
+                for flag in letters.map(|letter| format!("-{letter}")).chain([text.to_owned()]) {
+                    self.program_flags_normalized.insert(folded(&flag));
+                    self.program_flags.insert(format!("{program}:{flag}"));
+                }
+            } else {
+                self.program_args.insert(format!("{program}:{text}"));
+                self.program_args_normalized.insert(folded(text));
+                let components = text.split(['/', '\\']).filter(|component| !component.is_empty());
+                self.program_arg_path_components_normalized.extend(components.map(folded));
+            }
+        }
+    }
 }
 
 /// `context.invocation`: one program with its own arguments.

@@ -1,25 +1,126 @@
-//! What a shell command would run, and what that would do.
+//! What a shell command would run, and what that would do. Nothing is run, and no file is opened.
+//!
+//! `syntax` makes a tree, and a `Walker` goes through it as a shell would: `walk` follows its structure, `expand`
+//! turns words into values, `invoke` looks programs up in `programs` and follows what they run in turn, and
+//! `effects` turns their arguments into touches and fetches.
 
 mod analysis;
+mod builtins;
+mod effects;
+mod expand;
+mod find;
+mod inline;
+mod invoke;
+mod programs;
+mod query;
+mod scope;
+mod syntax;
+mod transfers;
+mod value;
+mod walk;
 
-pub use analysis::{Analysis, Invocation, Parse};
+use std::collections::HashMap;
+use std::rc::Rc;
 
-use super::facts::Facts;
+use anyhow::{Context, Result, ensure};
+
+pub use self::analysis::{Analysis, Invocation, Parse};
+use self::scope::Scope;
+use self::syntax::{Dialect, Node};
+use self::value::Value;
+use super::facts::{Facts, Fetch, Touch};
 use super::path::Site;
 
-/// The programs of a command, taken word by word.
-pub fn analyze(command: &str, _tool: Option<&str>, _cwd: &str, _site: &Site) -> anyhow::Result<Facts> {
-    let mut analysis = Analysis::default();
-    for line in command.split([';', '&', '|', '\n']) {
-        let words = shlex::split(line).unwrap_or_default();
-        let Some((name, arguments)) = words.split_first() else { continue };
-        let program = name.rsplit('/').next().unwrap_or(name).to_lowercase();
-        let (flags, operands): (Vec<_>, Vec<_>) = arguments.iter().cloned().partition(|word| word.starts_with('-'));
-        analysis.parse.programs.insert(program.clone());
-        analysis.parse.program_flags.extend(flags.iter().map(|flag| format!("{program}:{flag}")));
-        analysis.parse.program_args.extend(operands.iter().map(|operand| format!("{program}:{operand}")));
-        let flags = flags.into_iter().collect();
-        analysis.invocations.push(Invocation { program, flags, operands, line: words.join(" "), ..Default::default() });
-    }
-    Ok(Facts { shell: Some(analysis), ..Facts::default() })
+const MAX_COMMAND_BYTES: usize = 1 << 20;
+/// The most levels of scripts inside scripts: `sh -c`, `eval`, text piped to a shell.
+const MAX_SCRIPT_LEVELS: usize = 8;
+/// The most levels of everything together, which bounds the stack.
+const MAX_DEPTH: usize = 96;
+/// The most programs, paths and URLs in one command, each of which is put to the policies.
+const MAX_REQUESTS: usize = 10_000;
+/// The most bytes that variables, braces and loops may expand to.
+const MAX_EXPANDED_BYTES: usize = 64 << 20;
+
+/// The facts of a command, but for its signature. `tool` is the agent's name for what runs it.
+pub fn analyze(command: &str, tool: Option<&str>, cwd: &str, site: &Site) -> Result<Facts> {
+    ensure!(command.len() <= MAX_COMMAND_BYTES, "the command is longer than {MAX_COMMAND_BYTES} bytes");
+    let is_windows = tool.is_some_and(|tool| tool.eq_ignore_ascii_case("powershell"));
+    let mut walker = Walker {
+        site,
+        scope: Scope::new(cwd, if is_windows { Dialect::Windows } else { Dialect::Posix }),
+        analysis: Analysis { parse: Parse { ok: true, ..Parse::default() }, invocations: Vec::new() },
+        touches: Vec::new(),
+        fetches: Vec::new(),
+        memory: Memory::default(),
+        depth: 0,
+        fuel: MAX_EXPANDED_BYTES,
+    };
+    walker.script(command)?;
+    Ok(Facts { shell: Some(walker.analysis), touches: walker.touches, fetches: walker.fetches, ..Facts::default() })
 }
+
+struct Walker<'a> {
+    site: &'a Site,
+    scope: Scope,
+    analysis: Analysis,
+    touches: Vec<Touch>,
+    fetches: Vec<Fetch>,
+    memory: Memory,
+    depth: usize,
+    /// What is left of [`MAX_EXPANDED_BYTES`].
+    fuel: usize,
+}
+
+/// What a command has left behind so far, whichever subshell did it.
+#[derive(Default)]
+struct Memory {
+    /// The content of the files that it wrote, by resolved path.
+    files: HashMap<String, Value>,
+    /// The targets of the links that it made.
+    links: HashMap<String, String>,
+    functions: HashMap<String, Rc<Node>>,
+    /// Functions not yet called, which are looked at when their script ends.
+    uncalled: Vec<String>,
+    /// Traps, which likewise run last.
+    traps: Vec<Value>,
+    /// How many temporary names have been handed out.
+    names: usize,
+}
+
+impl Walker<'_> {
+    /// Runs `work` one level deeper.
+    fn deeper<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        ensure!(self.depth < MAX_DEPTH, "the command nests more than {MAX_DEPTH} levels deep");
+        self.spend(256)?;
+        self.depth += 1;
+        let result = work(self);
+        self.depth -= 1;
+        result
+    }
+
+    /// Runs `work` as a subshell, whose directory and variables end with it.
+    fn isolated<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let saved = self.scope.clone();
+        let result = work(self);
+        self.scope = saved;
+        result
+    }
+
+    fn spend(&mut self, bytes: usize) -> Result<()> {
+        let requests = self.analysis.invocations.len() + self.touches.len() + self.fetches.len();
+        ensure!(requests <= MAX_REQUESTS, "the command names more than {MAX_REQUESTS} programs, paths and URLs");
+        let left = self.fuel.checked_sub(bytes);
+        self.fuel = left.with_context(|| format!("the command expands to more than {MAX_EXPANDED_BYTES} bytes"))?;
+        Ok(())
+    }
+
+    /// Adds a trait to the invocation that is being looked at.
+    fn note(&mut self, name: &str) {
+        if let Some(invocation) = self.scope.invocation.and_then(|index| self.analysis.invocations.get_mut(index)) {
+            invocation.traits.insert(name.to_owned());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,294 @@
+//! Reads inline Python, JavaScript, Ruby, Perl and PHP for calls that delete, open, fetch or spawn.
+
+mod tokens;
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use self::tokens::Token;
+use super::effects::Writing;
+use super::programs::Language;
+use super::value::{Origin, Value};
+use super::{Walker, query};
+
+/// Names that only help to spell a path.
+const HELPERS: [&str; 29] = [
+    "os", "path", "pathlib", "Path", "PurePath", "Pathname", "File", "Dir", "join", "joinpath", "resolve", "abspath",
+    "realpath", "expanduser", "expandvars", "expand_path", "normpath", "str", "new", "require", "process", "env", "environ",
+    "ENV", "getenv", "get", "glob", "tempfile", "Request",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Call {
+    Delete,
+    Open,
+    Read,
+    Write,
+    Append,
+    Truncate,
+    Copy,
+    Move,
+    Spawn,
+    Get,
+    Post,
+    Query,
+}
+
+/// One script as it is read.
+struct Script<'a> {
+    tokens: Vec<Token<'a>>,
+    variables: HashMap<&'a str, Value>,
+    /// Everything that it has read, any of which it may send or write.
+    gathered: Origin,
+    fetches: Vec<(Value, bool)>,
+}
+
+impl Walker<'_> {
+    /// Returns what the script prints.
+    pub(super) fn inline(&mut self, program: &str, code: &Value) -> Result<Value> {
+        let is_javascript = ["node", "bun", "deno", "tsx", "ts-node", "zx"].iter().any(|it| program.starts_with(it));
+        self.spend(code.text.len() * 16)?;
+        let tokens = tokens::tokens(&code.text, is_javascript);
+        let gathered = self.scope.input.origin.clone();
+        let mut script = Script { tokens: tokens.clone(), variables: HashMap::new(), gathered, fetches: Vec::new() };
+        for (before, from) in (0..tokens.len()).map(|index| tokens.split_at(index)) {
+            match from {
+                [Token::Command(text), ..] => self.spawn(&[Value::known(text)])?,
+                [Token::Name(_), Token::Mark('='), Token::Mark('=' | '>' | '~'), ..] => {}
+                [Token::Name(name), Token::Mark('='), rest @ ..] if !matches!(before.last(), Some(Token::Mark('(' | ',' | '.'))) => {
+                    let value = self.evaluate(tokens::list(rest, true).first().copied().unwrap_or_default(), &script)?;
+                    script.variables.insert(name, value);
+                }
+                [Token::Name(name), after @ ..] => self.inline_call(before, name, after, &mut script)?,
+                _ => {}
+            }
+        }
+        if script.dumps_environment() {
+            script.gathered.marks.insert("dumps_environment");
+        }
+        let mut received = script.gathered.clone();
+        for (url, posts) in &script.fetches {
+            received.add(&self.fetch(url, Some(&script.gathered).filter(|_| *posts))?);
+        }
+        if script.names(&["b64decode", "atob", "decode64", "decode_base64", "base64_decode", "fromhex", "unhexlify"])
+            || script.has_text(|text| text == "base64")
+        {
+            received.marks.insert("decodes");
+        }
+        if script.evaluates() {
+            self.note_origin(&received);
+        }
+        if script.opens_remote_shell() {
+            self.note("opens_remote_shell");
+        }
+        if query::calls_drop(&script.without_strings()) && !script.uses_scratch_database() {
+            self.note("drops_data");
+        }
+        Ok(Value { text: "$OUTPUT\n".to_owned(), ..Value::output(received) })
+    }
+
+    fn inline_call(&mut self, before: &[Token], name: &str, after: &[Token], script: &mut Script) -> Result<()> {
+        let (receiver, qualifier) = match before {
+            [rest @ .., Token::Mark('.')] | [rest @ .., Token::Mark(':'), Token::Mark(':')] => match rest {
+                [.., Token::Name(qualifier)] => (tokens::receiver(rest), *qualifier),
+                _ => (tokens::receiver(rest), ")"),
+            },
+            _ => (&[][..], ""),
+        };
+        let Some(call) = classify(qualifier, name) else { return Ok(()) };
+        let Some(arguments) = tokens::arguments(after) else { return Ok(()) };
+        // pathlib puts the path before the call.
+        let on_path = matches!(name, "read_text" | "read_bytes" | "write_text" | "write_bytes")
+            || matches!(name, "unlink" | "rmtree") && arguments.first().is_none_or(|first| first.contains(&Token::Mark('=')));
+        let expressions = on_path.then_some(receiver).into_iter().chain(arguments.iter().copied());
+        let mut values = expressions.take(3).map(|it| self.evaluate(it, script)).collect::<Result<Vec<_>>>()?;
+        // Perl names a handle first, then the mode, then the file.
+        if call == Call::Open && values.len() > 1 && values.get(1).is_some_and(|mode| mode.text.starts_with(['<', '>'])) {
+            values.reverse();
+        }
+        let Some((first, others)) = values.split_first() else { return Ok(()) };
+        let second = others.first().filter(|second| !second.computed);
+        let mode = second.map_or("r", |mode| if mode.text.len() <= 3 { &mode.text } else { "r" });
+        let content = Value::output(script.gathered.clone());
+        let is_url = first.text.starts_with("http://") || first.text.starts_with("https://");
+        match call {
+            Call::Get | Call::Post | Call::Open | Call::Read if is_url => {
+                script.fetches.push((first.clone(), call == Call::Post || arguments.len() > 1));
+            }
+            // A path of which nothing is known tells a policy nothing.
+            _ if first.computed && !first.text.contains(['/', ' ']) && call != Call::Spawn => {}
+            Call::Delete => self.delete(first, !matches!(name, "unlink" | "unlinkSync" | "remove" | "delete"), &[])?,
+            Call::Open if mode.contains('a') || mode == ">>" => self.write(first, &content, Writing::Append)?,
+            Call::Open if mode.contains(['w', 'x', '+', '>']) => self.write(first, &content, Writing::Replace)?,
+            Call::Open | Call::Read => script.gathered.add(&self.read(first, false)?.origin),
+            Call::Write => self.write(first, second.unwrap_or(&content), Writing::Replace)?,
+            Call::Append => self.write(first, second.unwrap_or(&content), Writing::Append)?,
+            Call::Truncate => self.write(first, &Value::default(), Writing::Replace)?,
+            Call::Copy | Call::Move => {
+                let copied = self.read(first, true)?;
+                others.iter().take(1).try_for_each(|to| self.write(to, &copied, Writing::Replace))?;
+                if call == Call::Move {
+                    self.delete(first, true, &["moved"])?;
+                }
+            }
+            Call::Spawn => {
+                let mut words = Vec::new();
+                for (index, argument) in arguments.iter().enumerate() {
+                    let items = match argument {
+                        [Token::Mark('['), rest @ ..] => tokens::list(rest, false),
+                        [Token::Text(_), ..] => vec![*argument],
+                        _ if index == 0 => vec![*argument],
+                        _ => break,
+                    };
+                    words.extend(items.into_iter().map(|item| self.evaluate(item, script)).collect::<Result<Vec<_>>>()?);
+                }
+                self.spawn(&words)?;
+            }
+            Call::Query if query::drops_data(&first.text) && !script.uses_scratch_database() => self.note("drops_data"),
+            Call::Get | Call::Post | Call::Query => {}
+        }
+        Ok(())
+    }
+
+    /// One word is a command line, and several are a program with its arguments.
+    fn spawn(&mut self, words: &[Value]) -> Result<()> {
+        let spelled = |word: &Value| Value { spelled: (!word.computed).then(|| word.text.clone()), ..word.clone() };
+        self.isolated(|walker| match words {
+            [first, ..] if first.computed && !first.text.contains(' ') => Ok(()),
+            [line, ..] if words.len() == 1 || line.text.contains(' ') => walker.code(Language::Shell, "", line).map(drop),
+            _ => walker.invoke(&words.iter().map(spelled).collect::<Vec<_>>()).map(drop),
+        })
+    }
+
+    /// The string that an expression most likely comes to.
+    fn evaluate(&mut self, expression: &[Token], script: &Script) -> Result<Value> {
+        let mut value = Value::default();
+        let mut joins = false;
+        for (before, from) in (0..expression.len()).map(|index| expression.split_at(index)) {
+            let variable = |name: &str| self.variable(name).map_or_else(|| Value::unknown(name, Origin::default()), |it| Value::join(&it, ""));
+            let part = match (before, from) {
+                (_, [Token::Mark(',' | '/'), ..] | [Token::Name("joinpath"), ..]) => {
+                    joins = !value.text.is_empty();
+                    continue;
+                }
+                ([.., Token::Name("require"), _], _) | (_, [Token::Name(_), Token::Mark('='), ..]) => continue,
+                ([.., Token::Name("environ" | "ENV" | "getenv" | "env" | "get"), _], [Token::Text(name), ..]) => variable(name),
+                ([.., Token::Name("ENV" | "env"), _], [Token::Name(name), ..]) if !HELPERS.contains(name) => variable(name),
+                (_, [Token::Text(text), ..]) => self.interpolate(text, script),
+                (_, [Token::Name(name), ..]) if let Some(known) = script.variables.get(name) => known.clone(),
+                (_, [Token::Name("home" | "homedir"), ..]) => variable("HOME"),
+                (_, [Token::Name("cwd" | "getcwd" | "pwd"), ..]) => variable("PWD"),
+                (_, [Token::Name("tmpdir" | "gettempdir"), ..]) => variable("TMPDIR"),
+                (_, [Token::Name("split"), ..]) => break,
+                (_, [Token::Name(name), ..]) if !HELPERS.contains(name) => Value::output(Origin::default()),
+                _ => continue,
+            };
+            self.spend(part.weight())?;
+            value.text.push_str(if std::mem::take(&mut joins) { "/" } else { "" });
+            value.append(&part);
+        }
+        value.wild = expression.contains(&Token::Name("glob"));
+        Ok(if value.text == "~" { Value::known(&self.site.home) } else { value })
+    }
+
+    /// A string with the variable that starts it filled in: `{name}`, `${name}`, `#{name}` or `$ENV{HOME}`.
+    fn interpolate(&self, text: &str, script: &Script) -> Value {
+        let braced = text.strip_prefix("$ENV").unwrap_or(text).trim_start_matches(['$', '#']).strip_prefix('{');
+        let (name, rest) = match (braced.and_then(|rest| rest.split_once('}')), text.strip_prefix("$HOME")) {
+            (Some(found), _) => found,
+            (None, Some(rest)) => ("HOME", rest),
+            (None, None) => return Value { computed: text.starts_with('$'), ..Value::known(text) },
+        };
+        let mut value = match script.variables.get(name) {
+            Some(known) => known.clone(),
+            None if name.to_ascii_lowercase().contains("home") => Value::known(&self.site.home),
+            None => Value::output(Origin::default()),
+        };
+        value.text.push_str(rest);
+        value
+    }
+}
+
+/// What a function does, by its name and the name before its dot. `)` stands for an expression.
+fn classify(qualifier: &str, name: &str) -> Option<Call> {
+    let on_files = matches!(qualifier, "os" | "shutil" | "fs" | "fse" | "fsp" | "promises" | "File" | "FileUtils" | "IO" | "Deno" | "Bun");
+    Some(match name {
+        "rmtree" | "rm_rf" | "rm_r" | "rm_f" | "remove_tree" | "remove_dir" | "remove_entry" | "remove_entry_secure"
+        | "rimraf" | "rimrafSync" | "rmSync" | "rmdirSync" | "removeSync" | "emptyDirSync" | "unlink" | "unlinkSync" | "rm" => Call::Delete,
+        "remove" | "delete" if on_files => Call::Delete,
+        "open" | "openSync" | "fopen" => Call::Open,
+        "readFile" | "readFileSync" | "createReadStream" | "readTextFile" | "readTextFileSync" | "read_text" | "read_bytes"
+        | "file_get_contents" | "readfile" | "read_file" => Call::Read,
+        "read" | "readlines" | "binread" | "foreach" | "file" if on_files => Call::Read,
+        "writeFile" | "writeFileSync" | "createWriteStream" | "writeTextFile" | "writeTextFileSync" | "write_text"
+        | "write_bytes" | "file_put_contents" => Call::Write,
+        "write" if on_files => Call::Write,
+        "appendFile" | "appendFileSync" => Call::Append,
+        "truncate" | "truncateSync" if on_files || name == "truncateSync" => Call::Truncate,
+        "copyfile" | "copytree" | "copy2" | "copyFile" | "copyFileSync" | "cpSync" | "cp_r" => Call::Copy,
+        "copy" | "cp" if on_files => Call::Copy,
+        "move" | "rename" | "renameSync" | "mv" if on_files || name == "renameSync" => Call::Move,
+        "system" | "popen" | "Popen" | "check_call" | "check_output" | "getoutput" | "execSync" | "execFile" | "execFileSync"
+        | "spawn" | "spawnSync" | "shell_exec" | "passthru" => Call::Spawn,
+        "run" | "call" if matches!(qualifier, "subprocess" | "sp" | "" | ")") => Call::Spawn,
+        "exec" if matches!(qualifier, "child_process" | "cp" | ")") => Call::Spawn,
+        "execute" | "executescript" | "query" | "exec" | "run" | "executeRawUnsafe" if !qualifier.is_empty() => Call::Query,
+        "get" | "urlopen" | "urlretrieve" | "fetch" | "Request" | "URI" | "request" => Call::Get,
+        "post" | "put" | "patch" | "post_form" => Call::Post,
+        _ => return None,
+    })
+}
+
+impl Script<'_> {
+    fn names(&self, names: &[&str]) -> bool {
+        self.tokens.iter().any(|token| matches!(token, Token::Name(name) if names.contains(name)))
+    }
+
+    fn has_text(&self, test: impl Fn(&str) -> bool) -> bool {
+        self.tokens.iter().any(|token| matches!(token, Token::Text(text) if test(text)))
+    }
+
+    /// Whether the environment is used whole, and not one variable of it.
+    fn dumps_environment(&self) -> bool {
+        self.tokens.windows(4).any(|window| match window {
+            [Token::Name("os"), _, Token::Name("environ"), next] | [Token::Name("process"), _, Token::Name("env"), next] => {
+                !matches!(next, Token::Mark('[' | '.'))
+            }
+            [Token::Name("environ" | "ENV"), Token::Mark('.'), Token::Name("items" | "copy" | "to_h" | "to_a"), _] => true,
+            _ => false,
+        })
+    }
+
+    /// Whether it runs text that is not written out.
+    fn evaluates(&self) -> bool {
+        let padded = [&[Token::Mark(';')], self.tokens.as_slice()].concat();
+        padded.windows(3).any(|window| match window {
+            [before, Token::Name("exec" | "eval"), _] => *before != Token::Mark('.'),
+            [Token::Mark('('), Token::Name("eval"), ..] => true,
+            _ => false,
+        })
+    }
+
+    fn opens_remote_shell(&self) -> bool {
+        let is_shell = |text: &str| {
+            let program = text.split(' ').next().and_then(|it| it.rsplit('/').next()).unwrap_or_default();
+            matches!(program, "sh" | "bash" | "zsh" | "cmd" | "cmd.exe")
+        };
+        self.names(&["socket", "Socket", "TCPSocket", "fsockopen", "createConnection", "connect"])
+            && (self.names(&["dup2", "pty"]) || self.has_text(is_shell))
+    }
+
+    fn uses_scratch_database(&self) -> bool {
+        self.has_text(|text| text == ":memory:" || text.starts_with("/tmp/"))
+    }
+
+    fn without_strings(&self) -> String {
+        let spelled = self.tokens.iter().map(|token| match token {
+            Token::Name(name) => (*name).to_owned(),
+            Token::Mark(mark) => mark.to_string(),
+            Token::Text(_) | Token::Command(_) => "''".to_owned(),
+        });
+        spelled.collect()
+    }
+}

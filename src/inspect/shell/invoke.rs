@@ -1,0 +1,267 @@
+//! One program: what it is, what it does, and what it runs in turn.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::programs::{self, Arguments, Language, Role};
+use super::scope::Machine;
+use super::syntax::Dialect;
+use super::value::{Origin, Value};
+use super::{Invocation, Walker, query};
+use crate::inspect::glob;
+
+/// No file has a longer name.
+const MAX_NAME_BYTES: usize = 255;
+/// The traits that a wrapper hands on, and their names on what it runs.
+const HANDED_ON: [(&str, &str); 4] =
+    [("elevates", "elevated"), ("logs_in", "remote"), ("enters_container", "contained"), ("starts_container", "disposable")];
+
+impl Walker<'_> {
+    /// Looks at a program with its arguments, and returns what it prints.
+    pub(super) fn invoke(&mut self, words: &[Value]) -> Result<Value> {
+        let Some((name, given)) = words.split_first() else { return Ok(Value::default()) };
+        self.spend(words.iter().map(Value::weight).sum::<usize>() + self.scope.input.origin.files.len() * 64)?;
+        self.analysis.parse.has_dynamic_command |= name.spelled.is_none();
+        let program = program_name(name);
+        if program.is_empty() {
+            return self.deeper(|walker| walker.isolated(|walker| walker.guess(name, given)));
+        }
+        let mut arguments = Arguments::parse(&programs::rows(&program), given, &self.scope.input.origin);
+        let outer = self.scope.invocation;
+        let output = self.deeper(|walker| {
+            walker.record(words, &own_words(&program, given, &arguments))?;
+            walker.isolated(|walker| walker.describe(&program, &mut arguments))?;
+            match walker.builtin(&program, given, &arguments)? {
+                Some(output) => Ok(output),
+                None => walker.isolated(|walker| walker.program(&program, name, &arguments)),
+            }
+        });
+        self.scope.invocation = outer;
+        output
+    }
+
+    /// Adds the invocation and makes it the current one. `own` are the arguments that count in `parse`.
+    pub(super) fn record(&mut self, words: &[Value], own: &[&Value]) -> Result<()> {
+        let Some((name, given)) = words.split_first() else { return Ok(()) };
+        let program = program_name(name);
+        if name.spelled.is_some() && !self.scope.guessed {
+            self.analysis.parse.add(&program, own);
+        }
+        let shown = if program.is_empty() { &name.text } else { &program };
+        let line: Vec<&str> = given.iter().map(|word| word.spelled.as_ref().unwrap_or(&word.text).as_str()).collect();
+        let line = [&[shown.as_str()], line.as_slice()].concat().join(" ");
+        let traits = self.scope.inherited.iter().map(|&name| name.to_owned()).collect();
+        self.scope.invocation = Some(self.analysis.invocations.len());
+        self.analysis.invocations.push(Invocation { program, line, traits, ..Invocation::default() });
+        self.spend(0)
+    }
+
+    /// Fills in the current invocation from the table.
+    fn describe(&mut self, program: &str, arguments: &mut Arguments) -> Result<()> {
+        self.change_directory(arguments);
+        let circumstances = self.circumstances(program, arguments);
+        arguments.traits.extend(circumstances.into_iter().map(str::to_owned));
+        arguments.conclude();
+        let Some(invocation) = self.analysis.invocations.last_mut() else { return Ok(()) };
+        invocation.subcommand = arguments.verbs.join(" ");
+        invocation.flags.clone_from(&arguments.flags);
+        invocation.operands = arguments.operands.iter().map(|it| it.spelled.as_ref().unwrap_or(&it.text).clone()).collect();
+        match arguments.rehearses() {
+            true => invocation.traits.extend(["dry_run".to_owned()]),
+            false => invocation.traits.extend(arguments.traits.iter().cloned()),
+        }
+        Ok(())
+    }
+
+    fn program(&mut self, program: &str, name: &Value, arguments: &Arguments) -> Result<Value> {
+        self.change_directory(arguments);
+        let mut output = self.effects(arguments)?;
+        if let Some(content) = self.recall(name).filter(|_| name.text.contains('/')) {
+            let interpreter = content.text.strip_prefix("#!").and_then(|rest| rest.lines().next()).unwrap_or("sh");
+            let interpreter = interpreter.split(['/', ' ']).rfind(|word| !word.starts_with('-')).unwrap_or_default();
+            let language = Arguments::parse(&programs::rows(interpreter), &[], &Origin::default()).language();
+            self.scope.set("@", arguments.operands.as_slice());
+            self.code(language.unwrap_or(Language::Shell), interpreter, &content)?;
+        }
+        self.enter(arguments)?;
+        let Some(inner) = self.children(program, arguments)? else { return Ok(output) };
+        // A wrapper prints what its program prints, and no more.
+        output.origin.files.clear();
+        output.origin.add(&inner.origin);
+        Ok(Value { origin: output.origin, ..inner })
+    }
+
+    /// Moves to where the program runs its children.
+    fn enter(&mut self, arguments: &Arguments) -> Result<()> {
+        self.scope.inherited.extend(HANDED_ON.iter().filter(|(does, _)| arguments.has(does)).map(|(_, is)| is));
+        let workdir = arguments.value("--workdir").unwrap_or("$WORKDIR");
+        if arguments.has("starts_container") {
+            self.scope.machine = Machine::Container(self.mounts(arguments)?.into());
+            self.scope.cwd = workdir.into();
+        } else if arguments.has("enters_container") {
+            (self.scope.machine, self.scope.cwd) = (Machine::Remote, workdir.into());
+        } else if arguments.has("logs_in") {
+            (self.scope.machine, self.scope.cwd) = (Machine::Remote, self.site.home.as_str().into());
+        }
+        Ok(())
+    }
+
+    /// Goes through the commands and code that a program runs. Returns their output, if there are any.
+    fn children(&mut self, program: &str, arguments: &Arguments) -> Result<Option<Value>> {
+        let language = arguments.language();
+        let mut code: Vec<(Language, Value)> = Vec::new();
+        code.extend(arguments.with_role(Role::Shell).map(|text| (Language::Shell, text.clone())));
+        code.extend(arguments.with_role(Role::Code).filter_map(|text| Some((language?, text.clone()))));
+        let mut output = None;
+        let mut reads_input = code.is_empty() || language == Some(Language::Query);
+        match arguments.rest.as_ref().map(|(role, rest)| (*role, rest.as_slice())) {
+            Some((Role::Command, rest)) => {
+                let assignments = rest.iter().take_while(|word| self.scope.assign(word)).count();
+                let command = rest.get(assignments..).unwrap_or_default();
+                // `cross-env` and its kin also take a whole command in one word.
+                match command {
+                    [line] if line.text.contains(' ') => code.push((Language::Shell, line.clone())),
+                    _ => output = Some(self.invoke(command)?),
+                }
+                reads_input = false;
+            }
+            Some((Role::Line, rest)) => {
+                code.push((language.unwrap_or(Language::Shell), Value::join(rest, " ")));
+                reads_input = false;
+            }
+            Some((Role::Source, [script, rest @ ..])) if arguments.has("inline") => {
+                self.scope.set("0", rest.get(..1).unwrap_or_default());
+                self.scope.set("@", rest.get(1..).unwrap_or_default());
+                code.extend(language.map(|language| (language, script.clone())));
+                reads_input = false;
+            }
+            Some((Role::Source, rest)) if arguments.has("reads_script") => self.scope.set("@", rest),
+            Some((role, rest @ [first, others @ ..])) => {
+                if role == Role::Source {
+                    let content = self.source(first)?;
+                    self.scope.set("@", others);
+                    code.extend(language.map(|language| (language, content)));
+                }
+                if !programs::rows(&program_name(first)).is_empty() {
+                    output = Some(self.invoke(rest)?);
+                }
+                reads_input = false;
+            }
+            _ if !arguments.is_known() => output = self.after_double_dash(arguments)?,
+            _ => {}
+        }
+        if let Some(language) = language.filter(|_| reads_input && !arguments.rehearses()) {
+            if language == Language::Shell && self.scope.input.text.lines().all(|line| line == "$OUTPUT") {
+                output = Some(Value::output(Origin::marked("serves_shell")));
+                if self.scope.connected {
+                    self.note("opens_remote_shell");
+                }
+            }
+            code.push((language, Rc::unwrap_or_clone(std::mem::take(&mut self.scope.input))));
+        }
+        for (language, text) in code.iter().filter(|_| !arguments.has("checks_syntax")) {
+            let printed = self.code(*language, program, text)?;
+            output.get_or_insert_default().append(&printed);
+        }
+        Ok(output)
+    }
+
+    /// Goes through program text, and returns what it prints.
+    pub(super) fn code(&mut self, language: Language, program: &str, code: &Value) -> Result<Value> {
+        let is_opaque = code.computed && code.text.lines().all(|line| line.trim() == "$OUTPUT");
+        if language != Language::Query && (is_opaque || !code.computed) {
+            self.note_origin(&code.origin);
+        }
+        if is_opaque {
+            self.analysis.parse.has_dynamic_command |= program == "eval";
+            return Ok(Value::output(Origin::default()));
+        }
+        match language {
+            Language::Shell | Language::Windows => {
+                let outer = self.scope.dialect;
+                self.scope.dialect = if language == Language::Shell { Dialect::Posix } else { Dialect::Windows };
+                if code.computed {
+                    self.scope.set("OUTPUT", [Value::output(code.origin.clone())]);
+                }
+                let output = self.script(&code.text);
+                self.scope.dialect = outer;
+                output
+            }
+            Language::Script => self.inline(program, code),
+            Language::Query => {
+                if query::drops_data(&code.text) {
+                    self.note("drops_data");
+                }
+                Ok(Value::output(Origin::default()))
+            }
+        }
+    }
+
+    /// Notes that code of this origin is run.
+    pub(super) fn note_origin(&mut self, origin: &Origin) {
+        for (mark, name) in [("downloads", "runs_download"), ("decodes", "runs_decoded")] {
+            if origin.marks.contains(mark) {
+                self.note(name);
+            }
+        }
+    }
+
+    /// A program that the table lacks may be a wrapper, if a known one follows `--`.
+    fn after_double_dash(&mut self, arguments: &Arguments) -> Result<Option<Value>> {
+        let command = &arguments.after_double_dash;
+        self.scope.guessed = true;
+        let is_known = command.first().is_some_and(|name| !programs::rows(&program_name(name)).is_empty());
+        is_known.then(|| self.invoke(command)).transpose()
+    }
+
+    /// The program's name is computed, so its arguments are tried on the programs that they suggest.
+    fn guess(&mut self, name: &Value, given: &[Value]) -> Result<Value> {
+        self.record(&[std::slice::from_ref(name), given].concat(), &[])?;
+        self.note("computed_program");
+        self.note_origin(&name.origin);
+        self.scope.guessed = true;
+        let is_known = |program: &str| !programs::rows(program).is_empty();
+        let has = |words: &[&str]| given.iter().any(|word| words.contains(&word.text.as_str()));
+        let variable = name.text.rsplit('$').next().unwrap_or_default().to_ascii_lowercase();
+        let existing = name.wild.then(|| glob::expand(&name.text).into_iter().next()).flatten();
+        let program = match variable.split('_').next().filter(|stem| is_known(stem)) {
+            _ if existing.is_some() => existing.as_deref(),
+            Some(stem) => Some(stem),
+            None if has(&["-rf", "-fr", "-Rf", "--no-preserve-root"]) || has(&["-r"]) && has(&["-f"]) => Some("rm"),
+            None if has(&["--hard", "--force-with-lease", "filter-branch"]) || has(&["push"]) && has(&["origin"]) => {
+                Some("git")
+            }
+            None => None,
+        };
+        let wraps = given.first().is_some_and(|first| is_known(&program_name(first)));
+        if wraps {
+            self.invoke(given)?;
+        }
+        match program {
+            Some(program) => self.invoke(&[&[Value::known(program)], given].concat()),
+            None => self.effects(&Arguments::parse(&[], given, &self.scope.input.origin)),
+        }
+    }
+}
+
+/// A program's arguments without the command that it wraps, or the script that it is given.
+fn own_words<'a>(program: &str, given: &'a [Value], arguments: &Arguments) -> Vec<&'a Value> {
+    let is_inline_shell = arguments.language() == Some(Language::Shell) && arguments.flags.contains("-c");
+    let is_runner = !arguments.verbs.is_empty() || matches!(program, "npx" | "bunx" | "pnpx" | "uvx");
+    let start = given.len().saturating_sub(arguments.rest.as_ref().map_or(0, |(_, rest)| rest.len()));
+    let others = match arguments.rest {
+        _ if program == "eval" => 0..given.len(),
+        Some((Role::Command, _)) if !is_runner => start..given.len(),
+        Some((Role::Source, _)) if is_inline_shell => start..start + 1,
+        _ => 0..0,
+    };
+    given.iter().enumerate().filter(|(index, _)| !others.contains(index)).map(|(_, word)| word).collect()
+}
+
+/// The lower-cased basename without `.exe`; empty if it is computed.
+pub fn program_name(word: &Value) -> String {
+    let name = word.text.rsplit(['/', '\\']).next().unwrap_or_default().to_lowercase();
+    let is_computed = name.len() > MAX_NAME_BYTES || word.computed && name.contains('$') || word.wild && name != "[" && glob::is_pattern(&name);
+    if is_computed { String::new() } else { name.strip_suffix(".exe").unwrap_or(&name).to_owned() }
+}
