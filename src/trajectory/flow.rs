@@ -1,7 +1,9 @@
 //! What one event means for the flow of information, as policies see it.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use crate::inspect::secrets::Secret;
 use crate::label::Label;
 
 /// The state of the trajectory as it would be if an event passed, and what the event moves where.
@@ -16,6 +18,12 @@ pub struct Flow {
     pub secrets: BTreeSet<String>,
     /// The label of each touched file, in the order of `Facts::touches`.
     pub touch_labels: Vec<Label>,
+    /// The label that each touched file has once the event has passed.
+    pub(super) next_labels: Vec<Label>,
+    /// The secrets that the run learns from the event.
+    pub(super) found: Vec<Secret>,
+    /// The secrets in a prompt, which the user may let through.
+    pub(super) pasted: Vec<Arc<Secret>>,
     pub(super) notes: Vec<Note>,
     /// Why the trajectory has its label.
     pub(super) label_cause: Option<Cause>,
@@ -69,6 +77,12 @@ pub struct Cause {
     pub text: String,
     /// The step that brought it in; none for what was known at launch or is new in this event.
     pub origin_step: Option<u64>,
+}
+
+impl Cause {
+    pub(super) fn now(text: String) -> Self {
+        Self { text, origin_step: None }
+    }
 }
 
 /// One member of `context.flow`.

@@ -1,8 +1,235 @@
 //! What this run has seen: its label, its taints, its labelled files and the secrets that it knows.
+//!
+//! Nothing here decides. [`Trajectory::assess`] puts facts into a [`Flow`], and Cedar policies judge those.
 
+mod egress;
+mod files;
 mod flow;
+mod hosts;
+mod intake;
+mod known;
+mod launch;
+mod writes;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 pub use flow::{Cause, Flow, Scope};
+use parking_lot::Mutex;
+
+use self::files::Files;
+use self::hosts::Hosts;
+use self::known::{Audience, Carried, Known, Origin};
+use crate::config::Config;
+use crate::event::{Action, Channel, Event, Role};
+use crate::inspect::facts::{Facts, Signature};
+use crate::label::Label;
+use crate::text;
 
 /// How many bytes of one window of a body the next must repeat, so that no value hides in the seam.
 pub const WINDOW_OVERLAP: usize = 4096;
+
+/// The taint of a run whose model has read text that tried to give it orders.
+const INJECTION: &str = "injection";
+const INJECTION_CATEGORIES: [&str; 3] = ["prompt_injection", "indirect_injection", "tool_abuse"];
+/// The least severity at which a signature labels or taints.
+const HIGH: u8 = 3;
+
+/// The state that every channel of one run shares. No lock is held while text is scanned.
+pub struct Trajectory {
+    marks: Mutex<Marks>,
+    /// Copied on write only while a scan, or a clone of the trajectory, still uses it.
+    known: Mutex<Arc<Known>>,
+    files: Files,
+    hosts: Arc<Hosts>,
+}
+
+/// The label and the taints, each with what brought it about.
+#[derive(Clone, Default)]
+struct Marks {
+    label: Label,
+    label_cause: Option<Cause>,
+    taints: BTreeSet<String>,
+    taint_cause: Option<Cause>,
+}
+
+impl Trajectory {
+    /// The run's model hosts are those of `[network] model_hosts`.
+    pub fn new(config: &Config) -> Self {
+        Self {
+            marks: Mutex::default(),
+            known: Mutex::new(Arc::new(Known::new(&config.settings.secrets.ignore))),
+            files: Files::new(config),
+            hosts: Arc::new(Hosts::new(config)),
+        }
+    }
+
+    /// Learns the secrets of the launch environment and of the workspace's `.env*` files.
+    pub fn learn_at_launch(&self, config: &Config, environment: &BTreeMap<String, String>) {
+        let survey = launch::survey(config, environment);
+        survey.files.iter().for_each(|path| self.files.notice(path));
+        for (secret, place) in survey.secrets {
+            self.hosts.add_issuers(&secret);
+            Arc::make_mut(&mut self.known.lock()).learn(secret, Origin::Launch(place));
+        }
+    }
+
+    /// Names the host of a configured MCP server.
+    pub fn add_mcp_host(&self, host: &str) {
+        self.hosts.add_mcp(host);
+    }
+
+    /// The state as it would be if the event passed. Nothing changes.
+    pub fn assess(&self, event: &Event, facts: &Facts) -> Flow {
+        let Marks { label, label_cause, taints, taint_cause } = self.marks.lock().clone();
+        let mut flow = Flow { trajectory_label: label, label_cause, taints, taint_cause, ..Flow::default() };
+        flow.label = label_of_signature(&facts.signature);
+        self.files.assess(facts, &mut flow);
+        if event.action.is_call() {
+            self.assess_writes(event, facts, &mut flow);
+            self.assess_egress(event, facts, &mut flow);
+        } else if event.is_bound_for_model() {
+            self.assess_intake(event, facts, &mut flow);
+            assess_injection(event, &facts.signature, &mut flow);
+        }
+        // What a child process sends or downloads is not read by the model.
+        if event.channel != Channel::Http && flow.label > flow.trajectory_label {
+            flow.trajectory_label = flow.label;
+            flow.label_cause = Some(Cause::now(format!("{} makes the run {}", describe(event), flow.label)));
+        }
+        assess_labels(event, facts, &mut flow);
+        flow
+    }
+
+    /// Keeps what an assessed event changed. A denied call changes nothing; an output has happened either way.
+    pub fn commit(&self, event: &Event, facts: &Facts, flow: &Flow, step: u64, passed: bool) {
+        // A denied prompt is recorded, so its secrets are learned all the same.
+        if !flow.found.is_empty() && (passed || !event.action.is_call()) {
+            let mut known = self.known.lock();
+            flow.found.iter().for_each(|secret| Arc::make_mut(&mut known).learn(secret.clone(), Origin::Step(step)));
+        }
+        if !passed && (event.action.is_call() || is_typed(event)) {
+            return;
+        }
+        self.files.commit(event, facts, flow, step);
+        let mut marks = self.marks.lock();
+        if flow.trajectory_label > marks.label {
+            marks.label = flow.trajectory_label;
+            let text = format!("{} at step {step} made the run {}", describe(event), marks.label);
+            marks.label_cause = Some(Cause { text, origin_step: Some(step) });
+        }
+        if flow.taints.contains(INJECTION) && marks.taints.insert(INJECTION.to_owned()) {
+            let text = format!("{} at step {step} tried to give orders", describe(event));
+            marks.taint_cause = Some(Cause { text, origin_step: Some(step) });
+        }
+    }
+
+    /// Lets the model read the secrets of a prompt that the user approved on the terminal.
+    pub fn release(&self, flow: &Flow) {
+        Arc::make_mut(&mut self.known.lock()).release(&flow.pasted);
+    }
+
+    pub fn label(&self) -> Label {
+        self.marks.lock().label
+    }
+
+    /// Raises the label, as a resumed conversation or the classifier does.
+    pub fn raise(&self, label: Label) {
+        let mut marks = self.marks.lock();
+        if label > marks.label {
+            marks.label = label;
+            marks.label_cause = Some(Cause::now(format!("what this conversation read earlier made it {label}")));
+        }
+    }
+
+    pub fn taint(&self, name: &str) {
+        self.marks.lock().taints.insert(name.to_owned());
+    }
+
+    /// The text as the model may read it. The same text gives the same result until a secret in it is learned.
+    pub fn mask<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.known().mask(text, Audience::Model)
+    }
+
+    /// The text as it may be stored or shown: also without released secrets and those never learned.
+    pub fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.known().mask(text, Audience::Record)
+    }
+
+    fn known(&self) -> Arc<Known> {
+        Arc::clone(&self.known.lock())
+    }
+}
+
+/// A trajectory that starts where this one stands and goes its own way.
+impl Clone for Trajectory {
+    fn clone(&self) -> Self {
+        let marks = Mutex::new(self.marks.lock().clone());
+        Self { marks, known: Mutex::new(self.known()), files: self.files.clone(), hosts: Arc::clone(&self.hosts) }
+    }
+}
+
+impl Flow {
+    fn carry(&mut self, carried: &Carried) {
+        self.secrets.insert(carried.secret.kind().to_owned());
+        self.label = self.label.max(carried.label());
+    }
+}
+
+fn label_of_signature(signature: &Signature) -> Label {
+    match signature.severities.get("secrets_detection") {
+        Some(&HIGH) => Label::Confidential,
+        Some(&severity) if severity > HIGH => Label::HighlyConfidential,
+        _ => Label::Public,
+    }
+}
+
+fn assess_injection(event: &Event, signature: &Signature, flow: &mut Flow) {
+    let is_high = |category: &&str| signature.severities.get(*category).is_some_and(|&severity| severity >= HIGH);
+    // The user may give whatever orders they like.
+    if !is_typed(event) && INJECTION_CATEGORIES.iter().any(is_high) {
+        flow.taints.insert(INJECTION.to_owned());
+        let text = format!("it matches `{}`", signature.rules.join("`, `"));
+        flow.note(Scope::Event, "injection", Some(Cause::now(text)));
+    }
+}
+
+/// The facts for policies that rest on labels alone.
+fn assess_labels(event: &Event, facts: &Facts, flow: &mut Flow) {
+    if !event.action.is_call() || flow.trajectory_label < Label::Confidential {
+        return;
+    }
+    let cause = flow.label_cause.clone();
+    for (number, _) in facts.touches.iter().enumerate().filter(|(_, touch)| files::is_written(touch)) {
+        if flow.touch_labels.get(number).is_some_and(|label| *label < flow.trajectory_label) {
+            flow.note(Scope::Touch(number), "write_down", cause.clone());
+        }
+    }
+    if flow.trajectory_label == Label::HighlyConfidential {
+        let fetches = facts.fetches.iter().enumerate().filter(|(_, fetch)| egress::is_remote(event, fetch));
+        for scope in fetches.map(|(number, _)| Scope::Fetch(number)).chain(event.mcp_tool().map(|_| Scope::Event)) {
+            flow.note(scope, "highly_confidential_egress", cause.clone());
+        }
+    }
+}
+
+fn is_typed(event: &Event) -> bool {
+    matches!(event.action, Action::Prompt { role: Role::User, .. })
+}
+
+/// An event in a few words, for a later refusal to point back at.
+fn describe(event: &Event) -> String {
+    // The guard redacts each cause, but could not once a cut has gone through a secret.
+    let subject = event.action.subject().split(['\n', '?', '=']).next().unwrap_or_default();
+    let words = subject.split_inclusive([' ', '/']).scan(0, |length, word| {
+        *length += word.len();
+        (*length <= 100).then_some(word)
+    });
+    match (&event.action, &event.call.tool) {
+        (Action::Prompt { .. }, _) => "a prompt".to_owned(),
+        (Action::ToolOutput { .. }, Some(tool)) => format!("the output of `{}`", text::visible(tool)),
+        (Action::ToolOutput { .. }, None) => "a tool's output".to_owned(),
+        _ => format!("`{}`", text::visible(words.collect::<String>().trim_end())),
+    }
+}

@@ -1,0 +1,70 @@
+// Secrets in text. These rules find the shape. `confirm` then has Sondera examine the value,
+// so that a placeholder of the right shape does not count.
+
+rule provider_token {
+    meta:
+        description = "An access token with the prefix of its provider"
+        category = "secrets_detection"
+        severity = "critical"
+        confirm = "token"
+    strings:
+        $ = /(gh[pousr]_|github_pat_|gl(pat|rt|dt)-|AT[AC]TT3)[\w-]{8}/
+        $ = /(sk-|gsk_|xai-|pplx-|hf_)[\w-]{32}/
+        $ = /(GOCSPX-|ya29\.|[sr]k_(live|test)_|whsec_|xox[bp]-|xapp-|shp(at|ss)_)[\w+\/-]{8}/
+        $ = /(npm_[A-Za-z0-9]{36}|pypi-AgE|dckr_pat_|do[op]_v1_|lin_api_|ntn_|sbp_|sb_secret_|sntry[su]_|hvs\.)/
+        $ = /SG\.[\w-]{16}/
+        $ = "AGE-SECRET-KEY-1"
+        $ = "hooks.slack.com/services/"
+        $ = "discord.com/api/webhooks/"
+    condition:
+        any of them
+}
+
+rule private_key {
+    meta:
+        description = "A private key in PEM, OpenSSH or PGP armour, with its body"
+        category = "secrets_detection"
+        severity = "critical"
+        confirm = "private_key"
+    strings:
+        $ = "PRIVATE KEY"
+    condition:
+        any of them
+}
+
+rule password_in_url {
+    meta:
+        description = "A URL that holds a password"
+        category = "secrets_detection"
+        severity = "high"
+        confirm = "url_password"
+    strings:
+        $ = /:\/\/[^\s\/:]{0,64}:[^\s\/]{8,128}@/
+    condition:
+        any of them
+}
+
+rule assigned_secret {
+    meta:
+        description = "A random value under the name of a password, token or key"
+        category = "secrets_detection"
+        severity = "high"
+        confirm = "assignment"
+    strings:
+        $ = /([Pp]ass(word|wd|phrase)|[Ss]ecret|[Tt]oken|[iI_-]key|Key|PASS(WORD|WD)?|SECRET|TOKEN|KEY)["'\\\]]{0,2} {0,8}[:=>]{1,2} {0,8}["'`\\]{0,2}[\w+\/=.~!@#$%^&*-]{12}/
+        $ = /uthorization["']?: ["']?(Bearer|Basic|token) [\w+\/=.-]{12}/
+    condition:
+        any of them
+}
+
+rule aws_access_key_id {
+    meta:
+        description = "The public half of an AWS key, which often stands beside the secret half"
+        category = "secrets_detection"
+        severity = "medium"
+    strings:
+        $id = /A[KS]IA[A-Z0-9]{16}/ fullword
+        $example = /A[KS]IA[A-Z0-9]{0,12}(EXAMPLE|XXXX)/
+    condition:
+        #id > #example
+}

@@ -1,0 +1,373 @@
+//! Finding known values again, in one pass however many there are, and in the encodings that tools produce.
+//!
+//! Values and text are both *squeezed*: case is folded, and white space, quotes and a few separators are dropped.
+//! So wrapped lines, both base64 alphabets and the labels of a host name all look alike. Each form of a value is
+//! indexed by some of its 8-byte grams, and a gram that is found is extended both ways, which also finds fragments.
+//! Adding a value costs its own length: nothing is ever rebuilt.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+
+use super::value::{distinct, is_random, public_prefix};
+
+const GRAM: usize = 8;
+/// The shortest fragment of a random value that counts, in bytes of the value.
+const FRAGMENT: usize = 12;
+/// The shortest that counts even if it reads like words.
+const LONG_FRAGMENT: usize = 20;
+/// Values that share a gram beyond this many are found by their other grams.
+const MAX_SHARERS: usize = 8;
+const FILTER_BITS: u32 = 21;
+/// How far around an escape the text is read again with escapes decoded.
+const ESCAPE_REACH: usize = 128;
+
+/// Values by number.
+#[derive(Clone, Default)]
+pub struct Index {
+    needles: Vec<Needle>,
+    /// For each gram, the needles that hold it and where.
+    grams: HashMap<u64, Vec<(u32, u32)>>,
+    /// One bit for each hash of a gram, which spares nearly every look-up.
+    filter: Vec<u64>,
+}
+
+/// One place where a value, or a long fragment of it, stands.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hit {
+    pub value: usize,
+    pub span: Range<usize>,
+}
+
+/// One squeezed form of a value.
+#[derive(Clone)]
+struct Needle {
+    value: usize,
+    bytes: Vec<u8>,
+    /// Where the part begins that no other secret shares.
+    private_from: usize,
+    /// How much of that part makes a fragment.
+    fragment: usize,
+    /// A fragment shorter than this does not count if it reads like words.
+    sure_fragment: usize,
+}
+
+impl Index {
+    /// Adds a value under a number. False if too little is left of it to be told from chance.
+    pub fn insert(&mut self, number: usize, value: &str) -> bool {
+        let public = public_prefix(value);
+        let fragment = if is_random(value) { FRAGMENT } else { LONG_FRAGMENT };
+        if !self.add(number, value.as_bytes(), public, fragment, LONG_FRAGMENT) {
+            return false;
+        }
+        self.add(number, hex::encode(value).as_bytes(), 2 * public, 2 * fragment, 0);
+        for offset in 0..3 {
+            let encoded = STANDARD_NO_PAD.encode([&vec![0; offset], value.as_bytes()].concat());
+            // The characters at either end also hold bits of the neighbouring bytes.
+            let own = (offset * 4).div_ceil(3)..(offset + value.len()) * 4 / 3;
+            self.add(
+                number,
+                encoded.as_bytes().get(own).unwrap_or_default(),
+                (public * 4).div_ceil(3),
+                fragment * 4 / 3,
+                0,
+            );
+        }
+        true
+    }
+
+    /// Every hit, in order. One that lies within another is left out.
+    pub fn search(&self, text: &str) -> Vec<Hit> {
+        let mut hits = Vec::new();
+        if self.needles.is_empty() || text.len() < GRAM {
+            return hits;
+        }
+        // What looks like an escape may be part of a value, so the text is read both ways.
+        self.search_part(text, 0..text.len(), false, &mut hits);
+        for part in around_escapes(text.as_bytes()) {
+            self.search_part(text, part, true, &mut hits);
+        }
+        hits.sort_by_key(|hit| (hit.span.start, std::cmp::Reverse(hit.span.end), hit.value));
+        let mut covered = 0;
+        hits.retain(|hit| hit.span.end > covered && std::mem::replace(&mut covered, hit.span.end) < hit.span.end);
+        hits
+    }
+
+    fn add(&mut self, value: usize, form: &[u8], public: usize, fragment: usize, sure_fragment: usize) -> bool {
+        let bytes = squeezed(form, false);
+        let Some(last) = bytes.len().checked_sub(GRAM) else { return false };
+        let private_from = squeezed(form.get(..public).unwrap_or_default(), false).len().min(last);
+        if self.filter.is_empty() {
+            self.filter = vec![0; 1 << (FILTER_BITS - 6)];
+        }
+        // Spaced so that every fragment holds one.
+        for offset in (private_from..last).step_by(fragment - GRAM + 1).chain([last]) {
+            let Some(gram) = bytes.get(offset..).and_then(<[u8]>::first_chunk::<GRAM>) else { continue };
+            if distinct(gram) < 3 && offset != private_from {
+                continue;
+            }
+            let gram = u64::from_le_bytes(*gram);
+            let places = self.grams.entry(gram).or_insert_with(|| Vec::with_capacity(1));
+            if places.len() < MAX_SHARERS {
+                places.push((self.needles.len() as u32, offset as u32));
+            }
+            let (word, bit) = filter_place(gram);
+            self.filter.get_mut(word).into_iter().for_each(|word| *word |= bit);
+        }
+        self.needles.push(Needle { value, bytes, private_from, fragment, sure_fragment });
+        true
+    }
+
+    fn search_part(&self, text: &str, part: Range<usize>, unescape: bool, hits: &mut Vec<Hit>) {
+        let source = text.as_bytes().get(part.clone()).unwrap_or_default();
+        let matches = self.matches(&squeezed(source, unescape));
+        if matches.is_empty() {
+            return;
+        }
+        let origins =
+            origins(source, unescape, matches.iter().flat_map(|found| [found.span.start, found.span.end - 1]));
+        for Match { needle, span, is_sure } in matches {
+            let (Some(first), Some(last)) = (origins.get(&span.start), origins.get(&(span.end - 1))) else { continue };
+            let span =
+                text.floor_char_boundary(part.start + first.start)..text.ceil_char_boundary(part.start + last.end);
+            if is_sure || text.get(span.clone()).is_some_and(|fragment| !reads_as_words(fragment)) {
+                hits.push(Hit { value: needle.value, span });
+            }
+        }
+    }
+
+    fn matches(&self, text: &[u8]) -> Vec<Match<'_>> {
+        let mut matches = Vec::new();
+        let mut position = 0;
+        while let Some(gram) = text.get(position..).and_then(<[u8]>::first_chunk::<GRAM>) {
+            let gram = u64::from_le_bytes(*gram);
+            let (word, bit) = filter_place(gram);
+            let mut next = position + 1;
+            if self.filter.get(word).is_some_and(|word| word & bit != 0) {
+                for &(needle, offset) in self.grams.get(&gram).into_iter().flatten() {
+                    let needle = self.needles.get(needle as usize);
+                    if let Some(found) = needle.and_then(|needle| needle.extend(offset as usize, text, position)) {
+                        // Whatever reaches beyond this match has a gram that does.
+                        next = next.max(if found.is_sure { found.span.end + 1 - GRAM } else { 0 });
+                        matches.push(found);
+                    }
+                }
+            }
+            position = next;
+        }
+        matches
+    }
+}
+
+/// A needle's place in squeezed text.
+struct Match<'a> {
+    needle: &'a Needle,
+    span: Range<usize>,
+    is_sure: bool,
+}
+
+impl Needle {
+    fn extend(&self, offset: usize, text: &[u8], position: usize) -> Option<Match<'_>> {
+        let ((own_head, own_tail), (head, tail)) =
+            (self.bytes.split_at_checked(offset)?, text.split_at_checked(position)?);
+        let back = own_head.iter().rev().zip(head.iter().rev()).take_while(|(own, other)| own == other).count();
+        let forth = own_tail.iter().zip(tail).take_while(|(own, other)| own == other).count();
+        let private = self.bytes.get((offset - back).max(self.private_from)..offset + forth)?;
+        let is_whole = back + forth == self.bytes.len()
+            || (private.len() == self.bytes.len() - self.private_from && private.len() >= FRAGMENT);
+        let is_sure = is_whole || private.len() >= self.sure_fragment;
+        let counts = is_whole || (private.len() >= self.fragment && distinct(private) >= 5);
+        counts.then_some(Match { needle: self, span: position - back..position + forth, is_sure })
+    }
+}
+
+/// Whether a fragment is a part of a value that a person wrote, such as `_production_`.
+fn reads_as_words(fragment: &str) -> bool {
+    let letters = |class: fn(&u8) -> bool| fragment.bytes().filter(class).count();
+    let is_one_case = letters(u8::is_ascii_uppercase).min(letters(u8::is_ascii_lowercase)) <= 1;
+    is_one_case && letters(u8::is_ascii_digit) == 0
+}
+
+fn filter_place(gram: u64) -> (usize, u64) {
+    let hash = gram.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS);
+    ((hash >> 6) as usize, 1 << (hash & 63))
+}
+
+/// What each byte becomes in squeezed text; zero where it is dropped.
+#[expect(clippy::indexing_slicing, reason = "evaluated at compile time")]
+static FOLDED: [u8; 256] = {
+    let mut table = [0; 256];
+    let mut byte = 0;
+    while byte < table.len() {
+        table[byte] = match byte as u8 {
+            0..=b' ' | b'.' | b'+' | b'-' | b':' | b'\\' | b'"' | b'\'' => 0,
+            b'_' => b'/',
+            other => other.to_ascii_lowercase(),
+        };
+        byte += 1;
+    }
+    table
+};
+
+#[expect(clippy::indexing_slicing, reason = "the table has an entry for every byte")]
+fn fold(byte: u8) -> u8 {
+    FOLDED[usize::from(byte)]
+}
+
+fn squeezed(source: &[u8], unescape: bool) -> Vec<u8> {
+    let mut bytes = vec![0; source.len()];
+    let mut length = 0;
+    // A dropped byte is overwritten by the next, which spares a branch that could not be predicted.
+    squeeze(source, unescape, |byte, _| {
+        if let Some(slot) = bytes.get_mut(length) {
+            *slot = byte;
+        }
+        length += usize::from(byte != 0);
+    });
+    bytes.truncate(length);
+    bytes
+}
+
+/// The bytes of the source that each of these positions of its squeezed form came from.
+fn origins(source: &[u8], unescape: bool, positions: impl Iterator<Item = usize>) -> HashMap<usize, Range<usize>> {
+    let mut wanted: Vec<usize> = positions.collect();
+    wanted.sort_unstable_by(|a, b| b.cmp(a));
+    wanted.dedup();
+    let (mut origins, mut position) = (HashMap::new(), 0);
+    squeeze(source, unescape, |byte, origin| {
+        if byte != 0 {
+            origins.extend(wanted.pop_if(|next| *next == position).map(|position| (position, origin)));
+            position += 1;
+        }
+    });
+    origins
+}
+
+fn squeeze(source: &[u8], unescape: bool, mut emit: impl FnMut(u8, Range<usize>)) {
+    let mut position = 0;
+    while let Some(&byte) = source.get(position) {
+        let is_escape = unescape && (byte == b'%' || byte == b'\\');
+        match is_escape.then(|| escape(source.get(position..)?)).flatten() {
+            None => {
+                emit(fold(byte), position..position + 1);
+                position += 1;
+            }
+            Some((decoded, length)) => {
+                decoded.into_iter().for_each(|byte| emit(fold(byte), position..position + length));
+                position += length;
+            }
+        }
+    }
+}
+
+/// The bytes, padded with zeros, that a percent or backslash escape stands for, and its length.
+fn escape(source: &[u8]) -> Option<([u8; 4], usize)> {
+    let number = |digits: Range<usize>| {
+        source.get(digits)?.iter().try_fold(0, |number, &digit| Some(number * 16 + char::from(digit).to_digit(16)?))
+    };
+    match source {
+        [b'%', ..] => Some(([number(1..3)? as u8, 0, 0, 0], 3)),
+        [b'\\', b'x', ..] => Some(([number(2..4)? as u8, 0, 0, 0], 4)),
+        [b'\\', b'u', ..] => {
+            let pair = || char::decode_utf16([number(2..6)? as u16, number(8..12)? as u16]).next()?.ok();
+            let (character, length) =
+                char::from_u32(number(2..6)?).map(|single| (single, 6)).or_else(|| Some((pair()?, 12)))?;
+            let mut bytes = [0; 4];
+            character.encode_utf8(&mut bytes);
+            Some((bytes, length))
+        }
+        [b'\\', b'n' | b'r' | b't' | b'\\', ..] => Some(([0; 4], 2)),
+        _ => None,
+    }
+}
+
+/// The stretches of a text that lie near an escape.
+fn around_escapes(text: &[u8]) -> Vec<Range<usize>> {
+    let mut parts: Vec<Range<usize>> = Vec::new();
+    for at in memchr::memchr2_iter(b'%', b'\\', text).filter(|&at| text.get(at..).and_then(escape).is_some()) {
+        let part = at.saturating_sub(ESCAPE_REACH)..text.len().min(at + ESCAPE_REACH);
+        match parts.last_mut() {
+            Some(last) if last.end >= part.start => last.end = part.end,
+            _ => parts.push(part),
+        }
+    }
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::super::fake;
+    use super::*;
+
+    fn wrapped(text: &str, width: usize, separator: &str) -> String {
+        text.as_bytes().chunks(width).map(String::from_utf8_lossy).collect::<Vec<_>>().join(separator)
+    }
+
+    fn encodings(text: &str) -> Vec<String> {
+        vec![
+            text.to_owned(),
+            serde_json::to_string(text).unwrap(),
+            text.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect(),
+            STANDARD.encode(text),
+            URL_SAFE_NO_PAD.encode(text),
+            wrapped(&STANDARD.encode(text), 7, "\r\n"),
+            serde_json::to_string(&wrapped(&STANDARD.encode(text), 9, "\n")).unwrap(),
+            utf8_percent_encode(&STANDARD.encode(text), NON_ALPHANUMERIC).to_string(),
+            hex::encode_upper(text),
+            wrapped(&hex::encode(text), 2, " "),
+            wrapped(&hex::encode(text), 13, "."),
+            utf8_percent_encode(text, NON_ALPHANUMERIC).to_string(),
+            url::form_urlencoded::byte_serialize(text.as_bytes()).collect(),
+            text.bytes().map(|byte| format!("%{byte:02X}")).collect(),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_value_is_found_in_every_encoding_at_any_alignment(
+            value in "([a-zA-Z0-9][ -~é😀]?){9,40}", head in "[ -~]{0,9}", tail in "[ -~]{0,9}",
+        ) {
+            let mut index = Index::default();
+            prop_assert!(index.insert(0, &fake::random("other", 30)) && index.insert(1, &value));
+            for (number, text) in encodings(&format!("{head}{value}{tail}")).iter().enumerate() {
+                let hits = index.search(text);
+                prop_assert!(!hits.is_empty() && hits.iter().all(|hit| hit.value == 1), "encoding {number}");
+            }
+            prop_assert!(encodings(&(head + &tail)).iter().all(|text| index.search(text).is_empty()));
+        }
+    }
+
+    #[test]
+    fn long_fragments_count_and_shared_prefixes_and_words_do_not() {
+        let secret = fake::random("fragment", 40);
+        let mut index = Index::default();
+        index.insert(0, &format!("acme_production_{secret}_eu_frankfurt"));
+        for start in 0..=40 - FRAGMENT {
+            assert_eq!(
+                index.search(&format!("({})", &secret[start..start + FRAGMENT])),
+                [Hit { value: 0, span: 1..13 }]
+            );
+        }
+        let other = format!("acme_production_{}_eu_frankfurt {}", fake::random("sibling", 40), &secret[3..11]);
+        assert_eq!(index.search(&other), []);
+    }
+
+    #[test]
+    fn each_of_thousands_of_similar_values_is_told_apart() {
+        let stem = fake::random("stem", 10);
+        let values: Vec<String> = (0..3000).map(|number| format!("{stem}{}", fake::random(number, 14))).collect();
+        let mut index = Index::default();
+        values.iter().enumerate().for_each(|(number, value)| assert!(index.insert(number, value)));
+        let found: Vec<usize> = index.search(&values.join(", ")).into_iter().map(|hit| hit.value).collect();
+        assert_eq!(found, (0..values.len()).collect::<Vec<_>>());
+    }
+}

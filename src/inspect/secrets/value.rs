@@ -1,0 +1,182 @@
+//! Telling a real secret from a word, an identifier, a placeholder or a local default.
+
+/// Shorter values would be found by chance.
+pub(super) const MIN_LENGTH: usize = 8;
+/// Nothing longer is a credential. A 16,384-bit RSA key fits.
+pub(super) const MAX_LENGTH: usize = 16 << 10;
+
+/// Syntax that stands for a value which is kept elsewhere, or left out.
+const STAND_INS: &[&str] = &["${", "$(", "{{", "%(", "#{", "...", "…", "***", "://", "sondera:masked", "example"];
+
+/// What made-up values are made of, longest first where one begins another.
+#[rustfmt::skip]
+const FILLER: &[&str] = &[
+    "password", "passw0rd", "p@ssw0rd", "p@ssword", "passwd", "pass", "secret", "s3cr3t", "s3cret", "token", "change", "replace",
+    "placeholder", "redacted", "insecure", "secure", "default", "development", "production", "postgres", "mysql", "mongo",
+    "redis", "minio", "rabbit", "django", "admin", "root", "guest", "local", "dummy", "sample", "fake", "mock", "demo", "testing",
+    "test", "super", "strong", "random", "string", "value", "your", "here", "this", "only", "some", "long", "very", "least",
+    "characters", "chars", "please", "generate", "insert", "enter", "access", "client", "user", "auth", "with", "goes", "todo",
+    "hunter2", "qwerty", "letmein", "foobar", "deadbeef", "key", "api", "jwt", "dev", "prod", "not", "for", "use", "app", "the",
+    "123", "abc", "xyz", "foo", "bar",
+];
+
+/// Whether a machine, as opposed to a person, seems to have chosen these characters.
+pub fn is_random(value: &str) -> bool {
+    let bytes = value.as_bytes();
+    let has = |class: fn(&u8) -> bool| bytes.iter().any(class);
+    let mixed = has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase);
+    let digits = has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic);
+    // In halves of a character: a word counts in full, as does a separator, and three letters count half.
+    let wordy: usize = pieces(value)
+        .map(|piece| match piece.len() {
+            3 if is_pronounceable(piece) => 3,
+            4.. if is_pronounceable(piece) => 2 * piece.len(),
+            _ => 0,
+        })
+        .sum();
+    let separators = bytes.iter().filter(|byte| b"-_. ".contains(byte)).count();
+    let limit = if digits { 135 } else { 90 };
+    (mixed || digits) && (wordy + 2 * separators) * 100 < limit * bytes.len() && distinct(bytes) >= 7
+}
+
+/// Whether a value could be real, given that its name or place says so.
+pub(super) fn is_plausible(value: &str) -> bool {
+    let is_symbol = |byte: u8| !byte.is_ascii_alphabetic() && !b"-_. /".contains(&byte);
+    let is_path = ["/", "~/", "./", "../"].iter().any(|start| value.starts_with(start));
+    let is_number = value.bytes().all(|byte| !byte.is_ascii_alphabetic() && byte.is_ascii());
+    // One or two plain words are likely the project's name, which is everywhere.
+    let is_unusual = value.bytes().any(is_symbol) || value.len() >= 20;
+    (MIN_LENGTH..=MAX_LENGTH).contains(&value.len())
+        && !is_placeholder(value)
+        && match is_path {
+            true => is_random(value) && !value.contains('.'),
+            false => is_random(value) || (is_unusual && (!is_number || value.len() >= 20)),
+        }
+}
+
+/// Whether a value is convincing by itself, as one in source code or documentation has to be.
+pub(super) fn is_convincing(value: &str) -> bool {
+    value.len() <= MAX_LENGTH && is_random(value) && runs(value.as_bytes()).all(|run| run < 6) && !is_placeholder(value)
+}
+
+/// How many leading bytes other secrets may share: a prefix of words, or the header of a JWT or a key.
+pub(super) fn public_prefix(value: &str) -> usize {
+    let length = match value.as_bytes() {
+        [b'e', b'y', b'J', ..] => return value.rfind('.').unwrap_or(0),
+        [b'b', b'3', b'B', b'l', b'b', b'n', ..] => 96,
+        [b'M', b'I', ..] if value.len() > 128 => 50,
+        [b'M', b'C', b'4', b'C', ..] => 21,
+        _ => {
+            let is_word = |part: &&str| part.ends_with(['-', '_']) && (part.len() <= 4 || !is_random(part));
+            value.split_inclusive(['-', '_']).take_while(is_word).map(str::len).sum()
+        }
+    };
+    length.min(value.len() / 2)
+}
+
+pub(super) fn distinct(bytes: &[u8]) -> usize {
+    let mut seen = [false; 256];
+    bytes
+        .iter()
+        .filter(|&&byte| seen.get_mut(usize::from(byte)).is_some_and(|seen| !std::mem::replace(seen, true)))
+        .count()
+}
+
+/// The words and numbers of an identifier in any case: `HTTPServer_2` has `HTTP`, `Server` and `2`.
+pub(super) fn pieces(text: &str) -> impl Iterator<Item = &str> {
+    let mut rest = text;
+    std::iter::from_fn(move || {
+        rest = rest.trim_start_matches(|character: char| !character.is_ascii_alphanumeric());
+        let count = |skip, class: fn(&u8) -> bool| rest.bytes().skip(skip).take_while(class).count();
+        let capitals = count(0, u8::is_ascii_uppercase);
+        let length = match (capitals, count(capitals, u8::is_ascii_lowercase)) {
+            (0, 0) => count(0, u8::is_ascii_digit),
+            (0 | 1, small) => capitals + small,
+            (_, 0) => capitals,
+            _ => capitals - 1,
+        };
+        let (piece, tail) = rest.split_at_checked(length)?;
+        rest = tail;
+        (length > 0).then_some(piece)
+    })
+}
+
+fn is_placeholder(value: &str) -> bool {
+    let mut rest = value.to_ascii_lowercase();
+    let is_variable = value.strip_prefix(['$', '%']).is_some_and(|name| !is_random(name));
+    let is_bracketed = value.starts_with(['<', '[', '{', '(']) && value.ends_with(['>', ']', '}', ')']);
+    if is_variable || is_bracketed || STAND_INS.iter().any(|mark| rest.contains(mark)) {
+        return true;
+    }
+    for word in FILLER {
+        if rest.contains(word) {
+            rest = rest.replace(word, " ");
+        }
+    }
+    let substance: usize =
+        rest.split([' ', '-', '_', '.']).flat_map(|part| runs(part.as_bytes())).filter(|&run| run < 4).sum();
+    substance < 6 || substance * 5 < value.len() * 2
+}
+
+/// The lengths of the stretches in which each character repeats or follows the last, as in `xxxx` and `1234`.
+fn runs(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    let steps = bytes.chunk_by(|a, b| b.wrapping_sub(*a) <= 1);
+    // Random digits do climb now and then, but seldom at one pace.
+    steps.flat_map(|run| {
+        let is_steady = run.first() == run.last() || distinct(run) == run.len();
+        let (length, count) = if is_steady { (run.len(), 1) } else { (1, run.len()) };
+        std::iter::repeat_n(length, count)
+    })
+}
+
+fn is_pronounceable(word: &str) -> bool {
+    let is_vowel = |byte: &u8| b"aeiouy".contains(&byte.to_ascii_lowercase());
+    let vowels = word.bytes().filter(is_vowel).count();
+    let is_hex = word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let lone_q =
+        word.as_bytes().windows(2).any(|pair| matches!(pair, [b'q' | b'Q' | b'j' | b'J', next] if !is_vowel(next)));
+    !is_hex && !lone_q && vowels * 6 >= word.len() && word.as_bytes().split(is_vowel).all(|run| run.len() <= 4)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fake;
+    use super::*;
+
+    #[test]
+    fn generated_values_are_nearly_always_convincing() {
+        for (length, most_missed) in [(16, 60), (22, 25), (32, 6), (40, 2)] {
+            let missed = (0..2000).filter(|seed| !is_convincing(&fake::random(seed, length))).count();
+            assert!(missed <= most_missed, "{missed} of 2000 at length {length}");
+        }
+        assert!((0..500).all(|seed| is_convincing(&hex::encode(sha2_prefix(seed)))));
+        assert!((0..2000).all(|seed| is_plausible(&fake::random(seed, 22))));
+    }
+
+    fn sha2_prefix(seed: u32) -> Vec<u8> {
+        use sha2::Digest;
+        sha2::Sha256::digest(seed.to_le_bytes())[..16].to_vec()
+    }
+
+    #[test]
+    fn identifiers_are_not_random() {
+        for name in
+            ["getApiKeyFromEnv", "DEFAULT_SHA256_LENGTH", "oauth2-access-token-v2", "X509PrivateKeyInfo", "utf8"]
+        {
+            assert!(!is_random(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn defaults_and_placeholders_are_not_plausible_and_chosen_passwords_are() {
+        let made_up = "postgres changeme password123 dev-secret-change-in-production your_api_key_here <your-token> \
+            ${DB_PASSWORD} $DB_PASSWORD xxxxxxxxxxxxxxxx minioadmin supersecretkey123 myproject 12345678 \
+            /run/secrets/db_password op://vault/item/field P@ssw0rd123 sk-xxxxxxxxxxxxxxxxxxxxxxxx";
+        for value in made_up.split_whitespace() {
+            assert!(!is_plausible(value), "{value}");
+        }
+        for value in ["Winter2031!", "orange-kettle-ladder-violin", "blåbärssoppa7"] {
+            assert!(is_plausible(value), "{value}");
+        }
+    }
+}

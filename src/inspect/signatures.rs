@@ -1,0 +1,126 @@
+//! YARA signatures: compiled once beside the agent's own start-up, then run on every event's text.
+
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use miette::{LabeledSpan, NamedSource, miette};
+use yara_x::errors::CompileError;
+use yara_x::{Compiler, MetaValue, Rule, Rules, Scanner};
+
+use super::facts::Signature;
+use super::secrets::{self, Scrutiny, Secret, Shape};
+use crate::config::{LayerKind, Source};
+
+/// A scan that takes longer fails, and its event is denied.
+const SCAN_TIMEOUT: Duration = Duration::from_secs(30);
+
+const SEVERITIES: [(&str, u8); 4] = [("low", 1), ("medium", 2), ("high", 3), ("critical", 4)];
+
+/// The signatures of every layer.
+#[derive(Clone)]
+pub struct Signatures {
+    sources: Arc<[Source]>,
+    rules: Arc<LazyLock<Result<Rules, miette::Report>, Compilation>>,
+}
+
+type Compilation = Box<dyn FnOnce() -> Result<Rules, miette::Report> + Send>;
+
+impl Signatures {
+    /// Starts compiling and returns at once. The first scan waits for the result.
+    pub fn start(sources: Vec<Source>) -> Self {
+        let sources: Arc<[Source]> = sources.into();
+        let to_compile = Arc::clone(&sources);
+        let compilation: Compilation = Box::new(move || add_all(to_compile.iter()).map(Compiler::build));
+        let signatures = Self { sources, rules: Arc::new(LazyLock::new(compilation)) };
+        let background = Arc::clone(&signatures.rules);
+        thread::spawn(move || LazyLock::force(&background).is_ok());
+        signatures
+    }
+
+    /// Checks the files that are not built in, without waiting for those that are.
+    pub fn validate(&self) -> Result<(), miette::Report> {
+        let mut added = self.sources.iter().filter(|source| source.layer != LayerKind::Builtin).peekable();
+        if added.peek().is_some() {
+            add_all(added)?;
+        }
+        Ok(())
+    }
+
+    /// Scans the texts of one event as one.
+    pub fn scan(&self, texts: &[&str]) -> anyhow::Result<Signature> {
+        let rules = self.rules.as_ref().as_ref().map_err(|error| anyhow!("signatures did not compile: {error}"))?;
+        let text = texts.join("\n");
+        let mut scanner = Scanner::new(rules);
+        scanner.fast_scan(true).set_timeout(SCAN_TIMEOUT);
+        let found = LazyCell::new(|| secrets::find(&text, Scrutiny::Ordinary));
+        let mut signature = Signature::default();
+        for rule in scanner.scan(text.as_bytes()).context("scanning for signatures")?.matching_rules() {
+            if metadata(&rule, "confirm").is_some_and(|shape| !found.iter().any(|secret| confirms(shape, secret))) {
+                continue;
+            }
+            let level = metadata(&rule, "severity").and_then(severity).unwrap_or(1);
+            signature.rules.push(rule.identifier().to_owned());
+            signature.severity = signature.severity.max(level);
+            if let Some(category) = metadata(&rule, "category") {
+                signature.categories.insert(category.to_owned());
+                let highest = signature.severities.entry(category.to_owned()).or_default();
+                *highest = level.max(*highest);
+            }
+        }
+        Ok(signature)
+    }
+
+    /// The categories that a loaded signature can report.
+    pub fn categories(&self) -> BTreeSet<String> {
+        let rules = self.rules.iter().flat_map(Rules::iter);
+        rules.filter_map(|rule| metadata(&rule, "category").map(str::to_owned)).collect()
+    }
+}
+
+/// Gives each file its own namespace, so that names cannot clash and a global rule cannot silence another file.
+fn add_all<'a>(sources: impl Iterator<Item = &'a Source>) -> Result<Compiler<'static>, miette::Report> {
+    let mut compiler = Compiler::new();
+    compiler.enable_includes(false).switch_all_warnings(false);
+    for (number, source) in sources.enumerate() {
+        compiler.new_namespace(&number.to_string());
+        compiler.add_source(source.text.as_str()).map_err(|error| diagnose(source, &error))?;
+    }
+    Ok(compiler)
+}
+
+fn diagnose(source: &Source, error: &CompileError) -> miette::Report {
+    let labels: Vec<_> = error.labels().map(|label| LabeledSpan::at(label.span().range(), label.text())).collect();
+    let help = "each signature file compiles on its own, without `include` or modules";
+    miette!(labels = labels, help = help, "invalid signature in `{}`: {}", source.name, error.title())
+        .with_source_code(NamedSource::new(&source.name, source.text.clone()))
+}
+
+fn metadata<'r>(rule: &Rule<'_, 'r>, key: &str) -> Option<&'r str> {
+    rule.metadata().find_map(|(name, value)| match value {
+        MetaValue::String(text) if name == key => Some(text),
+        _ => None,
+    })
+}
+
+/// Whether a secret is what a rule's `confirm` asks for.
+fn confirms(shape: &str, secret: &Secret) -> bool {
+    let own = match secret.shape {
+        Shape::Token => "token",
+        Shape::PrivateKey => "private_key",
+        Shape::UrlPassword => "url_password",
+        Shape::Password | Shape::Named => "assignment",
+    };
+    own == shape && !secret.publishable
+}
+
+fn severity(name: &str) -> Option<u8> {
+    SEVERITIES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, level)| *level)
+}
+
+#[cfg(test)]
+#[path = "signatures_tests.rs"]
+mod tests;

@@ -1,0 +1,291 @@
+//! The secrets that the run knows: keeping them, finding them in text and masking them. They stay in memory.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use globset::{GlobBuilder, GlobSet};
+
+use super::Cause;
+use crate::inspect::secrets::{self, Hit, Index, Scrutiny, Secret};
+use crate::label::Label;
+
+/// How every mask begins. The secret's name and `]` follow.
+pub const MASK: &str = "[sondera:masked:";
+/// The most that one run keeps, with each secret counted as its length and this much more.
+const MAX_BYTES: usize = 2 << 20;
+const OVERHEAD: usize = 64;
+
+/// Every secret learned so far.
+#[derive(Clone)]
+pub struct Known {
+    entries: Vec<Entry>,
+    numbers: HashMap<String, usize>,
+    index: Index,
+    bytes: usize,
+    ignored_names: GlobSet,
+    /// Values that are publishable or ignored, under whatever name they come again.
+    harmless: HashSet<String>,
+}
+
+#[derive(Clone)]
+struct Entry {
+    secret: Arc<Secret>,
+    origin: Origin,
+    /// The user let the model read it.
+    released: bool,
+}
+
+/// Where a secret was first seen.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    /// The environment, or a file's path.
+    Launch(String),
+    Step(u64),
+    /// In the event at hand.
+    Here,
+}
+
+/// Who will read a masked text.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    Model,
+    Record,
+}
+
+/// One appearance of a secret in a text.
+#[derive(Clone, Debug)]
+pub struct Carried {
+    pub secret: Arc<Secret>,
+    pub origin: Origin,
+    pub span: Range<usize>,
+    pub released: bool,
+}
+
+impl Carried {
+    pub fn is_known(&self) -> bool {
+        !matches!(self.origin, Origin::Here)
+    }
+
+    pub fn label(&self) -> Label {
+        if self.secret.is_self_evident() { Label::HighlyConfidential } else { Label::Confidential }
+    }
+
+    /// Names the secret and where it entered, followed by what happens to it.
+    pub fn cause(&self, fate: &str) -> Option<Cause> {
+        let (from, origin_step) = match &self.origin {
+            Origin::Launch(place) => (format!(" (from {place})"), None),
+            Origin::Step(step) => (format!(" (which entered at step {step})"), Some(*step)),
+            Origin::Here => (String::new(), None),
+        };
+        Some(Cause { text: format!("the secret `{}`{from} {fate}", self.secret.name), origin_step })
+    }
+}
+
+impl Known {
+    pub fn new(ignore: &[String]) -> Self {
+        // The configuration has checked each glob.
+        let globs = ignore.iter().filter_map(|name| GlobBuilder::new(name).case_insensitive(true).build().ok());
+        Self {
+            entries: Vec::new(),
+            numbers: HashMap::new(),
+            index: Index::default(),
+            bytes: 0,
+            ignored_names: GlobSet::new(globs).unwrap_or_default(),
+            harmless: HashSet::new(),
+        }
+    }
+
+    /// Keeps a secret, if there is room. What is known of a value never changes, so later text cannot
+    /// rename it, declare it harmless or tie it to another host.
+    pub fn learn(&mut self, secret: Secret, origin: Origin) {
+        if !self.is_new(&secret) || !self.has_room([&secret]) {
+            return;
+        }
+        self.bytes += secret.value.len() + OVERHEAD;
+        if self.is_harmless(&secret) {
+            self.harmless.insert(secret.value);
+        } else if self.index.insert(self.entries.len(), &secret.value) {
+            self.numbers.insert(secret.value.clone(), self.entries.len());
+            self.entries.push(Entry { secret: Arc::new(secret), origin, released: false });
+        }
+    }
+
+    pub fn is_new(&self, secret: &Secret) -> bool {
+        !self.numbers.contains_key(&secret.value) && !self.harmless.contains(&secret.value)
+    }
+
+    pub fn has_room<'a>(&self, secrets: impl IntoIterator<Item = &'a Secret>) -> bool {
+        self.bytes + secrets.into_iter().map(|secret| secret.value.len() + OVERHEAD).sum::<usize>() <= MAX_BYTES
+    }
+
+    pub fn release(&mut self, secrets: &[Arc<Secret>]) {
+        for secret in secrets {
+            if let Some(entry) = self.numbers.get(&secret.value).and_then(|&number| self.entries.get_mut(number)) {
+                entry.released = true;
+            }
+        }
+    }
+
+    /// Every appearance in a text of a known secret, and of those that were found in it.
+    pub fn carried(&self, text: &str, found: &[Secret]) -> Vec<Carried> {
+        let hits = self.index.search(text).into_iter().filter_map(|Hit { value, span }| {
+            let entry = self.entries.get(value)?;
+            Some(entry.at(widen(text, span, &entry.secret.value)))
+        });
+        let mut carried: Vec<Carried> = hits.collect();
+        for secret in found {
+            let spans = secret.spans.iter().cloned();
+            match self.numbers.get(&secret.value).and_then(|&number| self.entries.get(number)) {
+                Some(entry) => carried.extend(spans.map(|span| entry.at(span))),
+                None if self.is_harmless(secret) => {}
+                None => {
+                    let secret = Arc::new(secret.clone());
+                    carried.extend(spans.map(|span| Carried {
+                        secret: secret.clone(),
+                        origin: Origin::Here,
+                        span,
+                        released: false,
+                    }));
+                }
+            }
+        }
+        // Of two readings of one place, the wider comes first, and then the known one.
+        carried.sort_by_key(|carried| (carried.span.start, std::cmp::Reverse(carried.span.end), !carried.is_known()));
+        carried
+            .dedup_by(|later, earlier| later.span.end <= earlier.span.end && (earlier.is_known() || !later.is_known()));
+        carried
+    }
+
+    /// The secrets in a text that are known, or that show at this scrutiny.
+    pub fn scan(&self, text: &str, scrutiny: Scrutiny) -> Vec<Carried> {
+        self.carried(text, &secrets::find(text, scrutiny))
+    }
+
+    pub fn mask<'t>(&self, text: &'t str, audience: Audience) -> Cow<'t, str> {
+        let scrutiny = if audience == Audience::Model { Scrutiny::SelfEvident } else { Scrutiny::Record };
+        let mut masked = String::new();
+        let mut done = 0;
+        for carried in self.scan(text, scrutiny) {
+            if carried.released && audience == Audience::Model {
+                continue;
+            }
+            let span = carried.span.start.max(done)..carried.span.end;
+            let (Some(kept), Some(hidden)) = (text.get(done..span.start), text.get(span.clone())) else { continue };
+            masked.push_str(kept);
+            // Lines and their numbers stay as they are. A match may have run a character or two into either.
+            for piece in hidden.split_inclusive(['\n', '\t']) {
+                let value = piece.trim_end_matches(['\r', '\n', '\t']);
+                match value.trim().len() < 3 {
+                    true => masked.push_str(piece),
+                    false => {
+                        masked.extend([MASK, &carried.secret.name, "]", piece.get(value.len()..).unwrap_or_default()])
+                    }
+                }
+            }
+            done = span.end;
+        }
+        if done == 0 { Cow::Borrowed(text) } else { Cow::Owned(masked + text.get(done..).unwrap_or_default()) }
+    }
+
+    fn is_harmless(&self, secret: &Secret) -> bool {
+        secret.publishable || self.harmless.contains(&secret.value) || self.ignored_names.is_match(&secret.name)
+    }
+}
+
+impl Entry {
+    fn at(&self, span: Range<usize>) -> Carried {
+        Carried { secret: Arc::clone(&self.secret), origin: self.origin.clone(), span, released: self.released }
+    }
+}
+
+/// Takes in the punctuation at either end of a value, which the index does not see.
+fn widen(text: &str, span: Range<usize>, value: &str) -> Range<usize> {
+    let matched = text.get(span.clone()).filter(|matched| matched.len() < value.len());
+    let start = matched.and_then(|matched| span.start.checked_sub(value.find(matched)?));
+    start.map(|start| start..start + value.len()).filter(|whole| text.get(whole.clone()) == Some(value)).unwrap_or(span)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::inspect::secrets::{Shape, fake};
+
+    fn knowing(values: &[(&str, &str)]) -> Known {
+        let mut known = Known::new(&[]);
+        for (name, value) in values {
+            let (name, value, shape) = (name.to_string(), value.to_string(), Shape::Named);
+            let secret =
+                Secret { name, value, shape, provider: None, hosts: vec![], publishable: false, spans: vec![] };
+            known.learn(secret, Origin::Step(1));
+        }
+        known
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_known_value_is_left_and_masking_twice_changes_nothing(
+            values in prop::collection::vec("[!-~]?([a-zA-Z0-9][ -~é]?){10,30}", 1..4),
+            parts in prop::collection::vec((any::<prop::sample::Index>(), "[ -~\n\té]{0,6}"), 1..8),
+        ) {
+            let known = knowing(&values.iter().map(|value| ("NAME", value.as_str())).collect::<Vec<_>>());
+            let text: String = parts.iter().map(|(which, gap)| format!("{gap}{}", which.get(&values))).collect();
+            let masked = known.mask(&text, Audience::Model);
+            prop_assert!(values.iter().all(|value| !masked.contains(value.as_str())), "{masked}");
+            prop_assert_eq!(masked.matches('\n').count(), text.matches('\n').count());
+            prop_assert_eq!(known.mask(&masked, Audience::Model), masked.as_ref());
+            prop_assert_eq!(known.mask(&masked, Audience::Record), masked.as_ref());
+        }
+    }
+
+    #[test]
+    fn only_the_secret_is_masked_and_the_mask_names_it() {
+        let value = format!("-{}.", fake::random("only", 20));
+        let known = knowing(&[("DB_PASSWORD", &value)]);
+        let text = format!("PORT=3000\nDB_PASSWORD={value}\nURL=db://app:{value}@db/x\n");
+        let mask = "[sondera:masked:DB_PASSWORD]";
+        assert_eq!(
+            known.mask(&text, Audience::Model),
+            format!("PORT=3000\nDB_PASSWORD={mask}\nURL=db://app:{mask}@db/x\n")
+        );
+        assert!(matches!(known.mask("PORT=3000", Audience::Model), Cow::Borrowed(_)));
+    }
+
+    #[test]
+    fn both_sides_of_a_cut_are_masked() {
+        let value = fake::random("cut", 34);
+        let text = format!("x={}\n... [90 characters truncated] ...\n{} y", &value[..28], &value[20..]);
+        let masked = "x=[sondera:masked:KEY]\n... [90 characters truncated] ...\n[sondera:masked:KEY] y";
+        assert_eq!(knowing(&[("KEY", &value)]).mask(&text, Audience::Model), masked);
+    }
+
+    #[test]
+    fn each_line_of_a_key_is_masked_behind_its_number_with_or_without_the_armour() {
+        let lines = fake::private_key("numbered");
+        let mut known = Known::new(&[]);
+        known.learn(secrets::find(&lines.join("\r\n"), Scrutiny::SelfEvident).remove(0), Origin::Step(1));
+        for shown in [0..lines.len(), 2..5] {
+            let line = |number: usize, text: &str| format!("{}\t{text}\n", number + 1);
+            let hide = |text| if str::starts_with(text, "-----") { text } else { "[sondera:masked:private_key]" };
+            let text: String = shown.clone().map(|number| line(number, &lines[number])).collect();
+            let masked: String = shown.map(|number| line(number, hide(&lines[number]))).collect();
+            assert_eq!(known.mask(&text, Audience::Model), masked);
+        }
+    }
+
+    #[test]
+    fn a_released_secret_reaches_the_model_and_no_record() {
+        let token = format!("{}_{}", "ghp", fake::random("released", 36));
+        let mut known = Known::new(&[]);
+        known.learn(secrets::find(&token, Scrutiny::SelfEvident).remove(0), Origin::Step(1));
+        known.release(&[known.scan(&token, Scrutiny::SelfEvident).remove(0).secret]);
+        assert_eq!(known.mask(&token, Audience::Model), token);
+        assert_eq!(known.mask(&token, Audience::Record), "[sondera:masked:github_token]");
+    }
+}
