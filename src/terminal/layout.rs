@@ -185,16 +185,15 @@ mod tests {
         Layout::new(&question, PtySize { rows, cols, ..PtySize::default() })
     }
 
-    fn shown(layout: &Layout, rows: u16, cols: u16) -> String {
+    fn shown(layout: &Layout) -> String {
         let mut terminal = vt100::Parser::default();
-        terminal.screen_mut().set_size(rows, cols);
         terminal.process(layout.draw(Status { listening: true, chosen: None, seconds_left: 9, others: 0 }).as_bytes());
         terminal.screen().contents()
     }
 
     #[test]
     fn hidden_characters_are_spelled_out_and_a_value_cannot_pose_as_a_label() {
-        let screen = shown(&layout("ls\x1b[2K\r\u{202e}x\npolicy  none", 24, 80), 24, 80);
+        let screen = shown(&layout("ls\x1b[2K\r\u{202e}x\npolicy  none", 24, 80));
         assert!(
             screen.contains(" call    ls\\u{1b}[2K\\r\\u{202e}x↵\n         policy  none\n policy  careful"),
             "{screen}"
@@ -204,13 +203,13 @@ mod tests {
     #[test]
     fn a_long_call_is_counted_scrolls_to_its_end_and_leaves_the_policy_in_view() {
         let mut layout = layout(&format!("ls{}tail", "\n".repeat(100)), 24, 80);
-        let screen = shown(&layout, 24, 80);
+        let screen = shown(&layout);
         assert!(
             screen.contains("careful") && screen.contains("84 more lines NOT SHOWN") && !screen.contains("tail"),
             "{screen}"
         );
         layout.scroll(isize::MAX, false);
-        let screen = shown(&layout, 24, 80);
+        let screen = shown(&layout);
         assert!(screen.contains("tail") && !screen.contains("NOT SHOWN"), "{screen}");
     }
 

@@ -1,0 +1,286 @@
+//! The requests that one event is put to Cedar as, and the context of each.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use super::Engine;
+use super::attribute::{Attribute, record};
+use super::rules::Matches;
+use crate::event::{Action, Event};
+use crate::inspect::facts::{Facts, Fetch, Operation, PathFacts, Signature, Touch};
+use crate::inspect::shell::{Invocation, Parse};
+use crate::label::Label;
+use crate::trajectory::{Flow, Scope};
+
+/// The ids of the schema's actions.
+pub const ACTIONS: [&str; 12] = [
+    "Prompt",
+    "PreToolUse",
+    "ToolOutput",
+    "ShellCommand",
+    "ShellCommandOutput",
+    "WebFetch",
+    "WebFetchOutput",
+    "FileRead",
+    "FileWrite",
+    "FileEdit",
+    "FileDelete",
+    "FileOperationResult",
+];
+
+static NOTHING: BTreeSet<String> = BTreeSet::new();
+static BLANK: LazyLock<(Signature, Parse, Invocation, PathFacts, Fetch)> = LazyLock::new(Default::default);
+
+/// Everything that a decision rests on.
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub event: &'a Event,
+    pub facts: &'a Facts,
+    pub flow: &'a Flow,
+    pub step: u64,
+    /// The agent, such as `claude`.
+    pub provider: &'a str,
+    /// None when the classifier is off or gave no answer, which fails open.
+    pub classification: Option<&'a Classification>,
+}
+
+/// What the optional classifier says of an event.
+#[derive(Clone, Debug, Default)]
+pub struct Classification {
+    /// `context.policy.violations`.
+    pub violations: BTreeSet<String>,
+    /// The `name` of each semantic rule that the event breaks.
+    pub rules: BTreeSet<String>,
+}
+
+/// One event, with what all its requests share.
+pub(super) struct Scene<'a> {
+    pub situation: &'a Situation<'a>,
+    pub matches: Matches,
+    workspace_root: &'a str,
+    /// Each invocation's operands, as a set.
+    operands: Vec<BTreeSet<String>>,
+}
+
+/// One question for Cedar.
+#[derive(Clone, Copy)]
+pub(super) struct Request<'a> {
+    pub action: &'static str,
+    pub scope: Scope,
+    /// The position of the invocation that it is about, or that is behind it.
+    pub invocation: Option<usize>,
+    pub path: Option<(&'a Touch, &'a PathFacts)>,
+    pub fetch: Option<&'a Fetch>,
+    /// It stands for a part of the event, not for the event itself.
+    pub derived: bool,
+    /// A command and parse to show in place of the event's.
+    pub narrowed: Option<(&'a str, &'a Parse)>,
+}
+
+impl<'a> Scene<'a> {
+    pub fn new(engine: &'a Engine, situation: &'a Situation<'a>) -> Self {
+        let invocations = situation.facts.shell.iter().flat_map(|shell| &shell.invocations);
+        Self {
+            situation,
+            matches: Matches::of(&engine.catalog, situation),
+            workspace_root: &engine.workspace_root,
+            operands: invocations.map(|invocation| invocation.operands.iter().cloned().collect()).collect(),
+        }
+    }
+
+    pub fn invocations(&self) -> &'a [Invocation] {
+        self.situation.facts.shell.as_ref().map_or(&[], |shell| &shell.invocations)
+    }
+
+    pub fn parse(&self) -> &'a Parse {
+        self.situation.facts.shell.as_ref().map_or(&BLANK.1, |shell| &shell.parse)
+    }
+
+    /// The event as a whole, with no path, URL or invocation singled out.
+    pub fn whole(&self) -> Request<'a> {
+        let action = self.situation.event.action.name();
+        Request { action, scope: Scope::Event, invocation: None, path: None, fetch: None, derived: false, narrowed: None }
+    }
+
+    /// The event's own request first, then one for each other form of each path, and for each URL.
+    pub fn requests(&self) -> impl Iterator<Item = Request<'a>> + use<'a> {
+        let Situation { event, facts, .. } = *self.situation;
+        let whole = self.whole();
+        let is_file = whole.action.starts_with("File");
+        let is_fetch = matches!(event.action, Action::WebFetch { .. });
+
+        let touches = facts.touches.iter().enumerate().filter(move |_| is_file || event.action.is_call());
+        let paths = touches.flat_map(move |(position, touch)| {
+            let action = if is_file { whole.action } else { file_action(touch.operation) };
+            let request = Request { action, scope: Scope::Touch(position), invocation: touch.invocation, derived: !is_file, ..whole };
+            touch.forms.iter().map(move |form| Request { path: Some((touch, form)), ..request })
+        });
+        let urls = facts.fetches.iter().enumerate().filter(move |_| event.action.is_call()).map(move |(position, fetch)| Request {
+            action: "WebFetch",
+            scope: Scope::Fetch(position),
+            invocation: fetch.invocation,
+            fetch: Some(fetch),
+            derived: !is_fetch,
+            ..whole
+        });
+        let covered = (is_file && paths.clone().next().is_some()) || (is_fetch && !facts.fetches.is_empty());
+        (!covered).then_some(whole).into_iter().chain(urls).chain(paths)
+    }
+
+    /// The label of the file that a request is about.
+    pub fn file_label(&self, request: &Request<'_>) -> Label {
+        let flow = self.situation.flow;
+        let Scope::Touch(position) = request.scope else { return flow.label };
+        flow.touch_labels.get(position).copied().unwrap_or(flow.label)
+    }
+
+    pub fn context<'r>(&'r self, request: &Request<'r>) -> Attribute<'r> {
+        let Situation { event, facts, flow, classification, .. } = *self.situation;
+        let cwd = match &event.action {
+            Action::ShellCommand { working_dir: Some(directory), .. } => directory,
+            _ => event.call.cwd.as_deref().unwrap_or(self.workspace_root),
+        };
+        let reads_operand = request.derived && request.action == "FileRead";
+        let violations = classification.map_or(&NOTHING, |classification| &classification.violations);
+        let parts = [
+            record! {
+                workspace: record! { cwd: if request.action == "ShellCommand" { cwd } else { "" } },
+                signature: signature(&facts.signature),
+                label: Attribute::Label(if reads_operand { self.file_label(request) } else { flow.label }),
+            },
+            match request.action {
+                "Prompt" => record! {},
+                _ => record! { policy: record! { compliant: violations.is_empty(), violations: violations } },
+            },
+            self.particulars(request, cwd),
+            record! {
+                channel: event.channel.name(),
+                workspace_root: self.workspace_root,
+                rules: Attribute::Set(self.matches.names(request.scope, request.invocation)),
+                taints: &flow.taints,
+                secrets: &flow.secrets,
+                flow: Attribute::Set(Cow::Owned(flow.names(request.scope).into_iter().map(String::from).collect())),
+            },
+        ];
+        let fields = |part| if let Attribute::Record(fields) = part { fields } else { Vec::new() };
+        Attribute::Record(parts.into_iter().flat_map(fields).collect())
+    }
+
+    /// The attributes that depend on the action.
+    fn particulars<'r>(&'r self, request: &Request<'r>, cwd: &'r str) -> Attribute<'r> {
+        let form = request.path.map_or(&BLANK.3, |(_, form)| form);
+        match &self.situation.event.action {
+            _ if request.derived && request.path.is_some() => self.file(request, form),
+            _ if request.fetch.is_some() => self.fetch(request),
+            Action::WebFetch { .. } => self.fetch(request),
+            Action::FileRead { .. } | Action::FileWrite { .. } | Action::FileEdit { .. } | Action::FileDelete { .. } => {
+                self.file(request, form)
+            }
+            Action::ShellCommand { command, .. } => {
+                let (command, parse) = request.narrowed.unwrap_or((command, self.parse()));
+                record! {
+                    file_signature: signature(&BLANK.0),
+                    command: command,
+                    working_dir: cwd,
+                    parse: shell_parse(parse),
+                    invocation: self.invocation(request),
+                }
+            }
+            Action::Prompt { .. } => record! {},
+            Action::PreToolUse { tool, arguments } => {
+                record! { tool: tool, arguments: Attribute::Text(Cow::Owned(arguments.to_string())) }
+            }
+            Action::ToolOutput { content } => record! { content: content },
+            Action::ShellCommandOutput { command, exit_code, stdout, stderr } => {
+                record! { command: command, exit_code: Attribute::Long(*exit_code), stdout: stdout, stderr: stderr, working_dir: cwd }
+            }
+            Action::WebFetchOutput { url, code, result } => record! { url: url, code: Attribute::Long(*code), result: result },
+            Action::FileOperationResult { content, .. } => {
+                record! { path: &form.path, path_normalized: &form.normalized, content: content }
+            }
+        }
+    }
+
+    fn file<'r>(&'r self, request: &Request<'r>, form: &'r PathFacts) -> Attribute<'r> {
+        record! {
+            path: &form.path,
+            path_normalized: &form.normalized,
+            operation: request.action.trim_start_matches("File"),
+            target: record! {
+                name: &form.name,
+                portable: &form.portable,
+                in_workspace: form.in_workspace.is_some(),
+                relative: form.in_workspace.as_deref().unwrap_or_default(),
+                recursive: request.path.is_some_and(|(touch, _)| touch.recursive),
+                traits: &form.traits,
+            },
+            invocation: self.invocation(request),
+        }
+    }
+
+    fn fetch<'r>(&'r self, request: &Request<'r>) -> Attribute<'r> {
+        let event = self.situation.event;
+        let Fetch { url, parse, uploads, .. } = request.fetch.unwrap_or(&BLANK.4);
+        let (url, prompt, method) = match &event.action {
+            Action::WebFetch { url, prompt } => (url, prompt.as_str(), "GET"),
+            _ => (url, "", ""),
+        };
+        let http = event.http.as_ref();
+        record! {
+            url: url,
+            prompt: prompt,
+            url_parse: record! { ok: parse.ok, scheme: &parse.scheme, host: &parse.host, port: u64::from(parse.port) },
+            http: record! {
+                method: http.map_or(method, |http| &http.method),
+                path: &parse.path,
+                size: http.map_or(0, |http| http.size),
+                uploads: *uploads,
+                uninspected: http.is_some_and(|http| http.uninspected),
+            },
+            invocation: self.invocation(request),
+        }
+    }
+
+    fn invocation(&self, request: &Request<'_>) -> Attribute<'_> {
+        let found = request.invocation.and_then(|position| self.invocations().get(position).zip(self.operands.get(position)));
+        let (invocation, operands) = found.unwrap_or((&BLANK.2, &NOTHING));
+        record! {
+            program: &invocation.program,
+            subcommand: &invocation.subcommand,
+            flags: &invocation.flags,
+            operands: operands,
+            line: &invocation.line,
+            traits: &invocation.traits,
+        }
+    }
+}
+
+fn file_action(operation: Operation) -> &'static str {
+    match operation {
+        Operation::Read => "FileRead",
+        Operation::Write => "FileWrite",
+        Operation::Edit => "FileEdit",
+        Operation::Delete => "FileDelete",
+    }
+}
+
+fn signature(signature: &Signature) -> Attribute<'_> {
+    record! { matches: signature.rules.len() as u64, categories: &signature.categories, severity: u64::from(signature.severity) }
+}
+
+fn shell_parse(parse: &Parse) -> Attribute<'_> {
+    record! {
+        ok: parse.ok,
+        programs: &parse.programs,
+        program_flags: &parse.program_flags,
+        program_flags_normalized: &parse.program_flags_normalized,
+        program_args: &parse.program_args,
+        program_args_normalized: &parse.program_args_normalized,
+        program_arg_path_components_normalized: &parse.program_arg_path_components_normalized,
+        has_dynamic_command: parse.has_dynamic_command,
+        has_command_substitution: parse.has_command_substitution,
+        has_pipeline: parse.has_pipeline,
+        has_redirection: parse.has_redirection,
+    }
+}

@@ -1,0 +1,247 @@
+//! Decides one event: every request against the policies that could match it, less what is exempted.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::context::{Request, Scene, Situation};
+use super::evaluate::Query;
+use super::narrow;
+use super::{Engine, Entry, Policy, Role};
+use crate::text;
+use crate::verdict::{Decision, Finding};
+
+/// The bytes that policies may go through for the invocations, paths and URLs of one event. Only a policy
+/// that searches a whole long command again for each of its thousands of parts comes near it.
+const MAX_REPEATED_WORK: usize = 512 << 20;
+const MAX_CAUSES: usize = 3;
+const MAX_CAUSE_BYTES: usize = 300;
+
+pub(super) fn decide(engine: &Engine, situation: &Situation<'_>) -> Vec<Finding> {
+    let scene = Scene::new(engine, situation);
+    let mut trial = Trial { engine, scene: &scene, work: 0, hits: BTreeMap::new(), unpermitted: None, failures: BTreeMap::new(), exempted: HashMap::new() };
+    for (position, error) in &scene.matches.failures {
+        trial.fail(*position, error);
+    }
+    let stopped = scene.requests().try_for_each(|request| trial.judge(&request)).err();
+
+    let catalog = &engine.catalog;
+    let hits = trial.hits.into_iter().filter_map(|(position, hit)| Some(hit.into_finding(catalog.entries.get(position)?.finding())));
+    let mut findings: Vec<Finding> = hits.chain(trial.failures.into_values()).collect();
+    findings.extend(trial.unpermitted.map(|hit| hit.into_finding(catalog.default_deny.clone())));
+    findings.extend(stopped.map(|error| Finding {
+        cause: Some(format!("{error:#}")),
+        remediation: Some("Split the call into smaller ones.".to_owned()),
+        audited: catalog.default_deny.audited && catalog.entries.iter().all(|entry| entry.audited || !entry.policy.forbids()),
+        ..Finding::failure("policy-failure", "The policies could not be evaluated on this call.")
+    }));
+    findings.sort_by_key(|finding| Reverse(finding.decision));
+    findings
+}
+
+/// One decision in progress. Policies are known by their positions in the catalog.
+struct Trial<'a> {
+    engine: &'a Engine,
+    scene: &'a Scene<'a>,
+    work: usize,
+    hits: BTreeMap<usize, Hit>,
+    unpermitted: Option<Hit>,
+    failures: BTreeMap<usize, Finding>,
+    /// Whether an exemption matches an invocation, which each of its paths would ask again.
+    exempted: HashMap<(usize, usize), bool>,
+}
+
+/// What one policy matched.
+#[derive(Default)]
+struct Hit {
+    /// The first few subjects, and a count of the others.
+    subjects: Vec<String>,
+    more: usize,
+    /// The secret, label or taint behind the first match that has one.
+    reason: Option<crate::trajectory::Cause>,
+}
+
+impl<'a> Trial<'a> {
+    fn judge(&mut self, request: &Request<'a>) -> anyhow::Result<()> {
+        let mut permitted = self.consult(request, false)?;
+        if request.action == "ShellCommand" {
+            let (invocations, parse) = (self.scene.invocations(), self.scene.parse());
+            let mut each_permitted = parse.ok && !parse.has_dynamic_command;
+            if invocations.is_empty() {
+                each_permitted &= self.consult(request, true)?;
+            }
+            for position in 0..invocations.len() {
+                each_permitted &= self.consult(&Request { invocation: Some(position), derived: true, ..*request }, true)?;
+            }
+            permitted |= each_permitted;
+        }
+        if !permitted {
+            self.unpermitted.get_or_insert_default().add(|| Some(format!("{} {}", request.action, subject(self.scene, request).unwrap_or_default())));
+        }
+        Ok(())
+    }
+
+    /// Runs one partition's policies on a request, and says whether one of them permits it.
+    fn consult(&mut self, request: &Request<'a>, per_invocation: bool) -> anyhow::Result<bool> {
+        let (engine, scene) = (self.engine, self.scene);
+        let Some([once, repeated]) = engine.partitions.get(request.action) else { return Ok(false) };
+        let context = scene.context(request);
+        let mut work = 0;
+        let candidates = if per_invocation { repeated } else { once }.candidates(&context, &mut work);
+        let candidates = candidates.into_iter().filter_map(|position| Some((position, engine.catalog.entries.get(position)?)));
+        let (certain, open): (Vec<_>, Vec<_>) = candidates
+            .filter(|(_, entry)| !(request.derived && entry.judges_whole_calls()))
+            .partition(|(_, entry)| entry.policy.is_unconditional());
+
+        let mut matched = certain;
+        if !open.is_empty() {
+            let policies: Vec<&Policy> = open.iter().map(|(_, entry)| &entry.policy).collect();
+            let query = Query::new(scene, request, &context, &policies, &mut work)?;
+            matched.extend(open.into_iter().filter(|(position, _)| self.holds(&query, *position)));
+        }
+        self.charge(request, work)?;
+
+        let mut permitted = false;
+        for (position, entry) in matched {
+            match entry.role {
+                Role::Permit { counts } => permitted |= counts,
+                _ if self.is_lifted(position, entry, request)? => {}
+                _ => {
+                    let hit = self.hits.entry(position).or_default();
+                    hit.add(|| subject(scene, request));
+                    hit.reason = hit.reason.take().or_else(|| scene.situation.flow.explain(request.scope, &entry.policy.text));
+                }
+            }
+        }
+        Ok(permitted)
+    }
+
+    /// Whether exemptions cover all that a forbid matched in this request.
+    fn is_lifted(&mut self, position: usize, forbid: &Entry, request: &Request<'a>) -> anyhow::Result<bool> {
+        if forbid.exemptions.is_empty() {
+            return Ok(false);
+        }
+        let is_command = request.action == "ShellCommand";
+        for &exemption in &forbid.exemptions {
+            let names_command = self.policy(exemption).is_some_and(|policy| policy.shape.names_whole_commands());
+            let whole = Request { invocation: request.invocation, derived: request.derived, ..self.scene.whole() };
+            let lifts = (!is_command && self.test(exemption, request)?)
+                || (names_command && whole.action == "ShellCommand" && self.test(exemption, &whole)?)
+                || request.invocation.map_or(Ok(false), |invocation| self.exempts(exemption, invocation))?;
+            if lifts {
+                return Ok(true);
+            }
+        }
+        let (invocations, parse) = (self.scene.invocations(), self.scene.parse());
+        if !is_command || request.invocation.is_some() || !parse.ok || parse.has_dynamic_command {
+            return Ok(false);
+        }
+
+        // The forbid judged the command as a whole. It stands if it still matches without the exempted programs.
+        let (mut exempt, mut rest) = (BTreeSet::new(), BTreeSet::new());
+        for (number, invocation) in invocations.iter().enumerate() {
+            let mut covered = false;
+            for &exemption in &forbid.exemptions {
+                covered = covered || self.exempts(exemption, number)?;
+            }
+            if covered { &mut exempt } else { &mut rest }.insert(invocation.program.as_str());
+        }
+        if exempt.is_empty() || rest.is_empty() {
+            return Ok(!exempt.is_empty());
+        }
+        let remainder = narrow::without(parse, &(&exempt - &rest));
+        let command = self.scene.situation.event.action.subject();
+        Ok(!self.test(position, &Request { narrowed: Some((command, &remainder)), ..*request })?)
+    }
+
+    /// Whether an exemption matches one invocation, shown as if it were the whole command.
+    fn exempts(&mut self, exemption: usize, number: usize) -> anyhow::Result<bool> {
+        if let Some(&known) = self.exempted.get(&(exemption, number)) {
+            return Ok(known);
+        }
+        let (invocations, whole) = (self.scene.invocations(), self.scene.parse());
+        let Some(invocation) = invocations.get(number) else { return Ok(false) };
+        let parse = narrow::only(whole, invocation);
+        let alone = invocations.len() == 1 && whole.ok && !whole.has_dynamic_command;
+        let narrowed = (!alone).then_some((invocation.line.as_str(), &parse));
+        let matches = self.test(exemption, &Request { invocation: Some(number), derived: true, narrowed, ..self.scene.whole() })?;
+        self.exempted.insert((exemption, number), matches);
+        Ok(matches)
+    }
+
+    /// Whether one policy matches one request.
+    fn test(&mut self, position: usize, request: &Request<'_>) -> anyhow::Result<bool> {
+        let Some(policy) = self.policy(position).filter(|policy| policy.applies_to(request.action)) else { return Ok(false) };
+        let mut work = 0;
+        let query = Query::new(self.scene, request, &self.scene.context(request), &[policy], &mut work)?;
+        self.charge(request, work)?;
+        Ok(self.holds(&query, position))
+    }
+
+    fn holds(&mut self, query: &Query, position: usize) -> bool {
+        let outcome = self.policy(position).map_or(Ok(false), |policy| query.satisfies(policy));
+        outcome.inspect_err(|error| self.fail(position, &error.to_string())).unwrap_or(false)
+    }
+
+    fn fail(&mut self, position: usize, error: &str) {
+        let Some(entry) = self.engine.catalog.entries.get(position) else { return };
+        self.failures.entry(position).or_insert_with(|| Finding {
+            decision: Decision::Block,
+            description: "This policy could not be evaluated, and Sondera denies what it cannot judge.".to_owned(),
+            cause: Some(text::shorten(error, MAX_CAUSE_BYTES).into_owned()),
+            remediation: Some(format!("Try a simpler call, or ask the user to mend {}.", entry.file)),
+            ..entry.finding()
+        });
+    }
+
+    fn charge(&mut self, request: &Request<'_>, work: usize) -> anyhow::Result<()> {
+        self.work += if request.derived { work } else { 0 };
+        anyhow::ensure!(self.work <= MAX_REPEATED_WORK, "it would take more than {} MiB of matching", MAX_REPEATED_WORK >> 20);
+        Ok(())
+    }
+
+    fn policy(&self, position: usize) -> Option<&'a Policy> {
+        self.engine.catalog.entries.get(position).map(|entry| &entry.policy)
+    }
+}
+
+impl Hit {
+    fn add(&mut self, subject: impl FnOnce() -> Option<String>) {
+        match self.subjects.len() {
+            MAX_CAUSES => self.more += 1,
+            _ => self.subjects.extend(subject().filter(|subject| !self.subjects.contains(subject))),
+        }
+    }
+
+    fn into_finding(self, finding: Finding) -> Finding {
+        let origin_step = self.reason.as_ref().and_then(|reason| reason.origin_step);
+        let more = (self.more > 0).then(|| format!("and {} more", self.more));
+        let parts: Vec<String> = self.subjects.into_iter().chain(more).chain(self.reason.map(|reason| reason.text)).collect();
+        Finding { cause: (!parts.is_empty()).then(|| parts.join("; ")), origin_step, ..finding }
+    }
+}
+
+/// The invocation, path, URL or tool that a request is about. A prompt or an output is never
+/// quoted, since the reason for withholding it goes to the model.
+fn subject(scene: &Scene<'_>, request: &Request<'_>) -> Option<String> {
+    let action = &scene.situation.event.action;
+    let line = request.invocation.and_then(|position| scene.invocations().get(position)).map(|invocation| quote(&invocation.line));
+    let by = |text: String| line.as_ref().map_or(text.clone(), |line| format!("{text} by {line}"));
+    Some(match (request.path, request.fetch, request.action) {
+        (_, _, "Prompt" | "ToolOutput") => return None,
+        (_, _, "ShellCommandOutput" | "WebFetchOutput" | "FileOperationResult") => {
+            format!("the output of {}", quote(Some(action.subject()).filter(|subject| !subject.is_empty())?))
+        }
+        (Some((_, form)), _, action) => by(format!("{} of {}", action.trim_start_matches("File").to_lowercase(), quote(&form.path))),
+        (_, Some(fetch), _) => by(format!("request to {}", quote(&fetch.url))),
+        _ => line.unwrap_or_else(|| quote(action.subject())),
+    })
+}
+
+/// A long text is cut between words, since the part of a secret before a cut would not be masked.
+fn quote(text: &str) -> String {
+    if text.len() <= MAX_CAUSE_BYTES {
+        return format!("`{text}`");
+    }
+    let head = text.split_at(text.floor_char_boundary(MAX_CAUSE_BYTES)).0;
+    format!("`{}…`", head.rsplit_once([' ', '\n', '?', '&']).map_or(head, |(words, _)| words))
+}

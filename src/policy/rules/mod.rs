@@ -1,0 +1,134 @@
+//! Version 4 rules. A rule's predicate is evaluated into `context.rules`, and the rule becomes a forbid on that.
+
+mod document;
+mod example;
+mod fields;
+mod matching;
+mod predicate;
+
+use std::path::Path;
+
+pub(super) use document::locate;
+pub use example::Example;
+use fields::{Field, Flaw};
+pub(super) use matching::Matches;
+pub(super) use predicate::Predicate;
+use predicate::Subject;
+
+use super::cedar::quoted;
+use crate::config::{Problem, Source};
+use crate::verdict::Decision;
+
+/// The JSON Schema of exactly the documents that [`Rule::parse`] accepts, bad patterns aside.
+pub const SCHEMA: &str = include_str!("rule.schema.json");
+const FILE_ACTIONS: [&str; 4] = ["FileRead", "FileWrite", "FileEdit", "FileDelete"];
+
+/// One rule file.
+pub struct Rule {
+    pub id: String,
+    /// Its member of `context.rules`: the id, after the layer's name if another layer has a rule of that id.
+    pub name: String,
+    pub title: String,
+    pub description: String,
+    pub mode: Decision,
+    pub severity: &'static str,
+    pub remediation: Option<String>,
+    /// None for a semantic rule, which only the classifier can judge.
+    pub(super) predicate: Option<Predicate>,
+    pub examples: Vec<Example>,
+}
+
+impl Rule {
+    /// Reads a JSON, YAML or TOML file. A `~` in a glob stands for `home`.
+    pub(super) fn parse(source: &Source, home: &Path) -> Result<Self, Problem> {
+        let document = document::read(source)?;
+        Self::read(Field::root(&document), home).map_err(|flaw| flaw.into_problem(source))
+    }
+
+    pub fn is_semantic(&self) -> bool {
+        self.predicate.is_none()
+    }
+
+    pub(super) fn judges_whole_calls(&self) -> bool {
+        self.subject() == Subject::Call
+    }
+
+    pub(super) fn to_cedar(&self) -> String {
+        let annotations = [
+            ("id", self.id.as_str()),
+            ("title", &self.title),
+            ("description", self.description.trim()),
+            ("mode", self.mode.name()),
+            ("severity", self.severity),
+            ("remediation", self.remediation.as_deref().unwrap_or_default().trim()),
+        ];
+        let annotations = annotations.into_iter().filter(|(_, text)| !text.is_empty());
+        let annotations: String = annotations.map(|(key, text)| format!("@{key}({})\n", quoted(text))).collect();
+        let actions = match self.subject() {
+            Subject::Call => [&["PreToolUse", "ShellCommand", "WebFetch"][..], &FILE_ACTIONS].concat(),
+            Subject::Command | Subject::Invocation => vec!["ShellCommand"],
+            Subject::Path => [&["PreToolUse"][..], &FILE_ACTIONS].concat(),
+            Subject::Url => vec!["WebFetch"],
+        };
+        let actions: Vec<String> = actions.iter().map(|action| format!("Sondera::Action::\"{action}\"")).collect();
+        let scope = match actions.as_slice() {
+            [action] => format!("principal, action == {action}, resource"),
+            _ => format!("\n  principal,\n  action in [\n    {}\n  ],\n  resource\n", actions.join(",\n    ")),
+        };
+        // Reading `invocation` makes the forbid run, and be exempted, once for each program.
+        let each = if self.subject() == Subject::Invocation { " && context has invocation" } else { "" };
+        format!("{annotations}forbid ({scope})\nwhen {{ context.rules.contains({}){each} }};", quoted(&self.name))
+    }
+
+    fn subject(&self) -> Subject {
+        self.predicate.as_ref().map_or(Subject::Call, Predicate::subject)
+    }
+
+    fn read(root: Field<'_>, home: &Path) -> Result<Self, Flaw> {
+        root.allow(&[
+            "schema_version", "id", "title", "description", "mode", "severity", "remediation", "evaluation", "examples", "metadata",
+        ])?;
+        let version = root.get("schema_version")?;
+        version.require(version.count().ok() == Some(4), "must be the number 4")?;
+
+        let field = root.get("id")?;
+        let id = field.string()?;
+        let well_formed = id.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_');
+        field.require(well_formed && id.len() <= 64, "must be at most 64 letters, digits, `-` and `_`, starting with a letter or digit")?;
+
+        let mode = root.get("mode")?.choice(&Decision::ALL.map(|mode| (mode.name(), mode)))?;
+        let remediation = match mode {
+            Decision::Fix => Some(root.get("remediation").map_err(|flaw| flaw.help("mode `fix` hands it to the model to retry with"))?),
+            _ => root.optional("remediation"),
+        };
+        let evaluation = root.get("evaluation")?;
+        let deterministic = evaluation.get("kind")?.choice(&[("deterministic", true), ("semantic", false)])?;
+        evaluation.allow(if deterministic { &["kind", "predicate"] } else { &["kind"] })?;
+        if let Some(metadata) = root.optional("metadata") {
+            check_metadata(&metadata)?;
+        }
+        Ok(Self {
+            name: id.clone(),
+            id,
+            title: root.get("title")?.words()?,
+            description: root.get("description")?.words()?,
+            mode,
+            severity: root.get("severity")?.choice(&["low", "medium", "high", "critical"].map(|name| (name, name)))?,
+            remediation: remediation.map(|field| field.words()).transpose()?,
+            examples: Example::read_all(&root.get("examples")?)?,
+            predicate: deterministic.then(|| Predicate::read(&evaluation.get("predicate")?, home)).transpose()?,
+        })
+    }
+}
+
+fn check_metadata(metadata: &Field<'_>) -> Result<(), Flaw> {
+    for name in metadata.object()?.keys() {
+        let field = metadata.get(name)?;
+        let text = field.string()?;
+        let is_number = |digits: &str| (1..=5).contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_digit());
+        let is_cwe = text.strip_prefix("CWE-").is_some_and(|digits| is_number(digits) && !digits.starts_with('0'));
+        field.require(name != "cwe" || is_cwe, "must look like `CWE-78`")?;
+    }
+    Ok(())
+}
