@@ -4,12 +4,18 @@
 //! The product is the `sondera` program. `docs/architecture.md` describes its modules.
 #![allow(dead_code)]
 
+mod agents;
+mod channels;
+mod cli;
 mod config;
 mod event;
+mod guard;
 mod inspect;
 mod journal;
 mod label;
 mod net;
+mod policy;
+mod run;
 mod terminal;
 mod text;
 mod trajectory;
@@ -17,5 +23,5 @@ mod verdict;
 
 /// Runs the program with the arguments of this process.
 pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::SUCCESS
+    terminal::monitor::dispatch().unwrap_or_else(cli::main)
 }

@@ -4,6 +4,9 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::{fs, io};
 
+use regex::bytes::{Captures, Regex};
+use serde_json::Value;
+
 /// Reads a text file that a person saved, whatever its byte-order mark.
 pub fn read(path: &Path) -> io::Result<String> {
     fs::read(path).map(|bytes| decode(&bytes).into_owned())
@@ -12,6 +15,17 @@ pub fn read(path: &Path) -> io::Result<String> {
 /// The text of a saved file's bytes.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
+}
+
+/// Parses JSON from an agent. JavaScript writes half of a surrogate pair when it cuts a string
+/// inside one, which Rust cannot hold, so that half is read as U+FFFD.
+pub fn json(bytes: &[u8]) -> serde_json::Result<Value> {
+    serde_json::from_slice(bytes).or_else(|error| {
+        const ESCAPE: &str = r"(?i-u)\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2})|\\)";
+        let escapes = Regex::new(ESCAPE).map_err(|_| error)?;
+        let mend = |escape: &Captures<'_>| escape.get(1).map_or(escape.get_match().as_bytes(), |_| br"\ufffd").to_vec();
+        serde_json::from_slice(&escapes.replace_all(bytes, mend))
+    })
 }
 
 /// Spells out control characters and invisible formatting, so that text cannot steer a terminal
@@ -41,8 +55,10 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
 fn is_hidden(character: char) -> bool {
     character.is_control()
         || matches!(character,
-            '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
-            | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+            '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180e}'
+            | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{2800}' | '\u{3164}'
+            | '\u{fe00}'..='\u{fe0e}' | '\u{feff}' | '\u{ffa0}' | '\u{fff9}'..='\u{fffb}'
+            | '\u{e0000}'..='\u{e007f}' | '\u{e0100}'..='\u{e01ef}')
 }
 
 #[cfg(test)]
@@ -52,6 +68,11 @@ mod tests {
     #[test]
     fn escapes_and_overrides_are_spelled_out_and_accents_are_not() {
         assert_eq!(visible("é\x1b[2J\n\u{202e}x"), r"é\u{1b}[2J\n\u{202e}x");
+    }
+
+    #[test]
+    fn half_a_surrogate_pair_is_read_and_whole_pairs_and_backslashes_stay() {
+        assert_eq!(json(br#""\ud83d\ude00 \\ud83d \ud83d""#).unwrap(), "😀 \\ud83d \u{fffd}");
     }
 
     #[test]

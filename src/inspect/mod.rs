@@ -4,8 +4,9 @@ pub mod facts;
 mod glob;
 pub mod path;
 mod places;
-
+pub mod secrets;
 pub mod shell;
+pub mod signatures;
 mod url;
 
 use std::path::PathBuf;

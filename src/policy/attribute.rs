@@ -33,7 +33,12 @@ impl Attribute<'_> {
 
     /// The fields of a record at `depth`, reduced to what answers `reads` as the whole would.
     /// A command of thousands of operands makes thousands of requests, and none may copy all of it.
-    pub fn fields_for(&self, reads: &[&Read], depth: usize, work: &mut usize) -> anyhow::Result<Vec<(String, RestrictedExpression)>> {
+    pub fn fields_for(
+        &self,
+        reads: &[&Read],
+        depth: usize,
+        work: &mut usize,
+    ) -> anyhow::Result<Vec<(String, RestrictedExpression)>> {
         let Self::Record(fields) = self else { return Ok(Vec::new()) };
         let mut kept = Vec::new();
         for (name, value) in fields {
@@ -67,8 +72,10 @@ impl Attribute<'_> {
                 RestrictedExpression::new_string(text.to_string())
             }
             Self::Set(members) => {
-                let asked: Option<Vec<&Vec<String>>> =
-                    reads.iter().map(|read| if let Test::Contains(texts) = &read.test { Some(texts) } else { None }).collect();
+                let asked: Option<Vec<&Vec<String>>> = reads
+                    .iter()
+                    .map(|read| if let Test::Contains(texts) = &read.test { Some(texts) } else { None })
+                    .collect();
                 let kept: Vec<&String> = match asked {
                     Some(asked) => asked.into_iter().flatten().filter(|text| members.contains(*text)).collect(),
                     None => members.iter().inspect(|member| *work += member.len() + MEMBER_WORK).collect(),

@@ -74,7 +74,14 @@ impl Catalog {
     }
 
     fn assemble(config: &Config, scrutiny: Scrutiny) -> (Self, Vec<Problem>) {
-        let mut loader = Loader { config, scrutiny, entries: Vec::new(), problems: Vec::new(), ids: HashMap::new(), names: HashSet::new() };
+        let mut loader = Loader {
+            config,
+            scrutiny,
+            entries: Vec::new(),
+            problems: Vec::new(),
+            ids: HashMap::new(),
+            names: HashSet::new(),
+        };
         // The managed layer goes first, so that no other layer's rule can take the name of one of its own.
         let mut layers: Vec<_> = config.layers.iter().enumerate().collect();
         layers.sort_by_key(|(_, layer)| layer.kind != LayerKind::Managed);
@@ -86,7 +93,9 @@ impl Catalog {
         let dropper = config.origins("policy.builtin").last().filter(|_| !config.settings.policy.builtin);
         let mut keepers = Vec::new();
         entries.retain_mut(|entry| {
-            let keeper = entry.settle(config, dropper, &mut notices).filter(|keeper| dropper.is_none() || keeper.kind != LayerKind::Builtin);
+            let keeper = entry
+                .settle(config, dropper, &mut notices)
+                .filter(|keeper| dropper.is_none() || keeper.kind != LayerKind::Builtin);
             keepers.extend(keeper);
             keeper.is_some()
         });
@@ -98,7 +107,12 @@ impl Catalog {
             audited: dropper.is_some_and(|layer| layer.audited),
             ..Finding::failure("default-deny", "No policy permits this, and the built-in policies are switched off.")
         };
-        let rules = entries.iter().enumerate().filter(|(_, entry)| entry.rule.is_some()).map(|(position, _)| position).collect();
+        let rules = entries
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| entry.rule.is_some())
+            .map(|(position, _)| position)
+            .collect();
         let (home, roots) = (config.home.clone(), config.workspace.roots.clone());
         (Self { entries, notices, default_deny, rules, home, roots }, problems)
     }
@@ -135,7 +149,12 @@ impl Entry {
     }
 
     /// Applies the layers to this policy, and returns the layer that one must reach to loosen it.
-    fn settle<'c>(&mut self, config: &'c Config, dropper: Option<&Layer>, notices: &mut Vec<String>) -> Option<&'c Layer> {
+    fn settle<'c>(
+        &mut self,
+        config: &'c Config,
+        dropper: Option<&Layer>,
+        notices: &mut Vec<String>,
+    ) -> Option<&'c Layer> {
         let own = config.layers.get(self.layer)?;
         let mut keeper = own;
         match &mut self.role {
@@ -143,7 +162,9 @@ impl Entry {
                 let mut setter = own;
                 for layer in &config.layers {
                     let Some(&wanted) = layer.own.policy.modes.get(&self.policy.id) else { continue };
-                    if wanted < *mode && !(layer.reaches(own) && (layer.reaches(setter) || layer.kind == LayerKind::Managed)) {
+                    if wanted < *mode
+                        && !(layer.reaches(own) && (layer.reaches(setter) || layer.kind == LayerKind::Managed))
+                    {
                         notices.push(ignored(&format!("the mode `{wanted}` for `{}`", self.policy.id), layer, own));
                     } else if wanted != *mode || layer.kind == LayerKind::Managed {
                         (*mode, setter) = (wanted, layer);
@@ -170,7 +191,10 @@ fn link_exemptions(entries: &mut [Entry], keepers: &[&Layer], config: &Config, n
     let mut wanted = HashMap::<String, Vec<(usize, &Layer)>>::new();
     for (position, entry) in entries.iter().enumerate().filter(|(_, entry)| entry.role == Role::Exemption) {
         for id in entry.exempts() {
-            wanted.entry(id.to_owned()).or_default().extend(config.layers.get(entry.layer).map(|layer| (position, layer)));
+            wanted
+                .entry(id.to_owned())
+                .or_default()
+                .extend(config.layers.get(entry.layer).map(|layer| (position, layer)));
         }
     }
     for (entry, keeper) in entries.iter_mut().zip(keepers).filter(|(entry, _)| entry.policy.forbids()) {
@@ -184,7 +208,8 @@ fn link_exemptions(entries: &mut [Entry], keepers: &[&Layer], config: &Config, n
 }
 
 fn ignored(what: &str, layer: &Layer, target: &Layer) -> String {
-    let reason = if target.kind == LayerKind::Managed { "the managed layer has the last word" } else { layer.restraint() };
+    let reason =
+        if target.kind == LayerKind::Managed { "the managed layer has the last word" } else { layer.restraint() };
     format!("ignored {} in the {} layer: {reason}", visible(what), layer.kind)
 }
 
@@ -210,9 +235,9 @@ impl Loader<'_> {
                     self.claim(&rule.id, source, super::rules::locate(source, &["id".into()]))?;
                     self.rule(position, source, rule)
                 }),
-                SourceKind::Settings => {
-                    network::rules(self.config, layer).into_iter().try_for_each(|rule| self.rule(position, source, rule))
-                }
+                SourceKind::Settings => network::rules(self.config, layer)
+                    .into_iter()
+                    .try_for_each(|rule| self.rule(position, source, rule)),
                 _ => Ok(()),
             };
             self.problems.extend(loaded.err());
@@ -239,7 +264,12 @@ impl Loader<'_> {
         }
         let compiled = Source { text: rule.to_cedar(), name: source.name.clone(), ..*source };
         let policy = Policy::parse_all(&compiled, self.scrutiny == Scrutiny::Full, &mut self.problems)?.pop();
-        self.add(layer, source, policy.ok_or_else(|| Problem::new(source, None, "the rule compiles to nothing"))?, Some(rule))
+        self.add(
+            layer,
+            source,
+            policy.ok_or_else(|| Problem::new(source, None, "the rule compiles to nothing"))?,
+            Some(rule),
+        )
     }
 
     fn claim(&mut self, id: &str, source: &Source, span: Option<Range<usize>>) -> Result<(), Problem> {
@@ -253,7 +283,8 @@ impl Loader<'_> {
     fn add(&mut self, layer: usize, source: &Source, policy: Policy, rule: Option<Rule>) -> Result<(), Problem> {
         let role = match (policy.forbids(), policy.annotation("mode")) {
             (true, Some(mode)) => Role::Forbid(mode.parse().map_err(|error| {
-                Problem::new(source, Some(policy.span_of("@mode")), format!("`@mode`: {error}")).help("without `@mode`, a forbid blocks")
+                Problem::new(source, Some(policy.span_of("@mode")), format!("`@mode`: {error}"))
+                    .help("without `@mode`, a forbid blocks")
             })?),
             (true, None) if policy.annotation("escalate").is_some() => Role::Forbid(Decision::Ask),
             (true, None) => Role::Forbid(Decision::Block),
@@ -261,7 +292,16 @@ impl Loader<'_> {
             (false, _) => Role::Permit { counts: true },
         };
         let file = source.name.clone();
-        self.entries.push(Entry { policy, rule, layer, file, role, exemptions: Vec::new(), audited: false, waivable: false });
+        self.entries.push(Entry {
+            policy,
+            rule,
+            layer,
+            file,
+            role,
+            exemptions: Vec::new(),
+            audited: false,
+            waivable: false,
+        });
         Ok(())
     }
 }

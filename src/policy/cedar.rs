@@ -36,7 +36,11 @@ pub struct Policy {
 
 impl Policy {
     /// The policies of a file. With `validate`, Cedar's errors and warnings are added to `problems`.
-    pub(super) fn parse_all(source: &Source, validate: bool, problems: &mut Vec<Problem>) -> Result<Vec<Self>, Problem> {
+    pub(super) fn parse_all(
+        source: &Source,
+        validate: bool,
+        problems: &mut Vec<Problem>,
+    ) -> Result<Vec<Self>, Problem> {
         let spans = statements(source)?;
         let set = PolicySet::from_str_with_depth_limit(&source.text, MAX_DEPTH)
             .map_err(|errors| problem(source, &errors, "docs/policies.md shows the form of a policy"))?;
@@ -45,7 +49,8 @@ impl Policy {
         for (number, span) in spans.iter().enumerate() {
             let here = |message: String| Problem::new(source, Some(span.clone()), message);
             let cedar = set.policy(&PolicyId::new(format!("policy{number}"))).ok_or_else(|| {
-                here("a template is never linked, so it would decide nothing".into()).help("put an entity in each `?` slot")
+                here("a template is never linked, so it would decide nothing".into())
+                    .help("put an entity in each `?` slot")
             })?;
             let id = match (cedar.annotation("id").filter(|id| !id.trim().is_empty()), spans.len()) {
                 (Some(id), _) => id.to_owned(),
@@ -59,7 +64,9 @@ impl Policy {
                 let result = VALIDATOR.validate(&set, ValidationMode::Strict);
                 let hint = "docs/context.md lists what each action's context holds";
                 // One slip is reported for every action that the policy covers, so one error is enough.
-                problems.extend(result.validation_errors().min_by_key(ToString::to_string).map(|e| problem(source, e, hint)));
+                problems.extend(
+                    result.validation_errors().min_by_key(ToString::to_string).map(|e| problem(source, e, hint)),
+                );
                 problems.extend(result.validation_warnings().map(|warning| problem(source, warning, hint).warning()));
             }
             let text = source.text.get(span.clone()).unwrap_or_default().to_owned();

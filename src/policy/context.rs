@@ -100,7 +100,15 @@ impl<'a> Scene<'a> {
     /// The event as a whole, with no path, URL or invocation singled out.
     pub fn whole(&self) -> Request<'a> {
         let action = self.situation.event.action.name();
-        Request { action, scope: Scope::Event, invocation: None, path: None, fetch: None, derived: false, narrowed: None }
+        Request {
+            action,
+            scope: Scope::Event,
+            invocation: None,
+            path: None,
+            fetch: None,
+            derived: false,
+            narrowed: None,
+        }
     }
 
     /// The event's own request first, then one for each other form of each path, and for each URL.
@@ -113,17 +121,26 @@ impl<'a> Scene<'a> {
         let touches = facts.touches.iter().enumerate().filter(move |_| is_file || event.action.is_call());
         let paths = touches.flat_map(move |(position, touch)| {
             let action = if is_file { whole.action } else { file_action(touch.operation) };
-            let request = Request { action, scope: Scope::Touch(position), invocation: touch.invocation, derived: !is_file, ..whole };
+            let request = Request {
+                action,
+                scope: Scope::Touch(position),
+                invocation: touch.invocation,
+                derived: !is_file,
+                ..whole
+            };
             touch.forms.iter().map(move |form| Request { path: Some((touch, form)), ..request })
         });
-        let urls = facts.fetches.iter().enumerate().filter(move |_| event.action.is_call()).map(move |(position, fetch)| Request {
-            action: "WebFetch",
-            scope: Scope::Fetch(position),
-            invocation: fetch.invocation,
-            fetch: Some(fetch),
-            derived: !is_fetch,
-            ..whole
-        });
+        let urls =
+            facts.fetches.iter().enumerate().filter(move |_| event.action.is_call()).map(move |(position, fetch)| {
+                Request {
+                    action: "WebFetch",
+                    scope: Scope::Fetch(position),
+                    invocation: fetch.invocation,
+                    fetch: Some(fetch),
+                    derived: !is_fetch,
+                    ..whole
+                }
+            });
         let covered = (is_file && paths.clone().next().is_some()) || (is_fetch && !facts.fetches.is_empty());
         (!covered).then_some(whole).into_iter().chain(urls).chain(paths)
     }
@@ -174,9 +191,10 @@ impl<'a> Scene<'a> {
             _ if request.derived && request.path.is_some() => self.file(request, form),
             _ if request.fetch.is_some() => self.fetch(request),
             Action::WebFetch { .. } => self.fetch(request),
-            Action::FileRead { .. } | Action::FileWrite { .. } | Action::FileEdit { .. } | Action::FileDelete { .. } => {
-                self.file(request, form)
-            }
+            Action::FileRead { .. }
+            | Action::FileWrite { .. }
+            | Action::FileEdit { .. }
+            | Action::FileDelete { .. } => self.file(request, form),
             Action::ShellCommand { command, .. } => {
                 let (command, parse) = request.narrowed.unwrap_or((command, self.parse()));
                 record! {
@@ -195,7 +213,9 @@ impl<'a> Scene<'a> {
             Action::ShellCommandOutput { command, exit_code, stdout, stderr } => {
                 record! { command: command, exit_code: Attribute::Long(*exit_code), stdout: stdout, stderr: stderr, working_dir: cwd }
             }
-            Action::WebFetchOutput { url, code, result } => record! { url: url, code: Attribute::Long(*code), result: result },
+            Action::WebFetchOutput { url, code, result } => {
+                record! { url: url, code: Attribute::Long(*code), result: result }
+            }
             Action::FileOperationResult { content, .. } => {
                 record! { path: &form.path, path_normalized: &form.normalized, content: content }
             }
@@ -243,7 +263,8 @@ impl<'a> Scene<'a> {
     }
 
     fn invocation(&self, request: &Request<'_>) -> Attribute<'_> {
-        let found = request.invocation.and_then(|position| self.invocations().get(position).zip(self.operands.get(position)));
+        let found =
+            request.invocation.and_then(|position| self.invocations().get(position).zip(self.operands.get(position)));
         let (invocation, operands) = found.unwrap_or((&BLANK.2, &NOTHING));
         record! {
             program: &invocation.program,

@@ -18,20 +18,32 @@ const MAX_CAUSE_BYTES: usize = 300;
 
 pub(super) fn decide(engine: &Engine, situation: &Situation<'_>) -> Vec<Finding> {
     let scene = Scene::new(engine, situation);
-    let mut trial = Trial { engine, scene: &scene, work: 0, hits: BTreeMap::new(), unpermitted: None, failures: BTreeMap::new(), exempted: HashMap::new() };
+    let mut trial = Trial {
+        engine,
+        scene: &scene,
+        work: 0,
+        hits: BTreeMap::new(),
+        unpermitted: None,
+        failures: BTreeMap::new(),
+        exempted: HashMap::new(),
+    };
     for (position, error) in &scene.matches.failures {
         trial.fail(*position, error);
     }
     let stopped = scene.requests().try_for_each(|request| trial.judge(&request)).err();
 
     let catalog = &engine.catalog;
-    let hits = trial.hits.into_iter().filter_map(|(position, hit)| Some(hit.into_finding(catalog.entries.get(position)?.finding())));
+    let hits = trial
+        .hits
+        .into_iter()
+        .filter_map(|(position, hit)| Some(hit.into_finding(catalog.entries.get(position)?.finding())));
     let mut findings: Vec<Finding> = hits.chain(trial.failures.into_values()).collect();
     findings.extend(trial.unpermitted.map(|hit| hit.into_finding(catalog.default_deny.clone())));
     findings.extend(stopped.map(|error| Finding {
         cause: Some(format!("{error:#}")),
         remediation: Some("Split the call into smaller ones.".to_owned()),
-        audited: catalog.default_deny.audited && catalog.entries.iter().all(|entry| entry.audited || !entry.policy.forbids()),
+        audited: catalog.default_deny.audited
+            && catalog.entries.iter().all(|entry| entry.audited || !entry.policy.forbids()),
         ..Finding::failure("policy-failure", "The policies could not be evaluated on this call.")
     }));
     findings.sort_by_key(|finding| Reverse(finding.decision));
@@ -70,12 +82,15 @@ impl<'a> Trial<'a> {
                 each_permitted &= self.consult(request, true)?;
             }
             for position in 0..invocations.len() {
-                each_permitted &= self.consult(&Request { invocation: Some(position), derived: true, ..*request }, true)?;
+                each_permitted &=
+                    self.consult(&Request { invocation: Some(position), derived: true, ..*request }, true)?;
             }
             permitted |= each_permitted;
         }
         if !permitted {
-            self.unpermitted.get_or_insert_default().add(|| Some(format!("{} {}", request.action, subject(self.scene, request).unwrap_or_default())));
+            self.unpermitted
+                .get_or_insert_default()
+                .add(|| Some(format!("{} {}", request.action, subject(self.scene, request).unwrap_or_default())));
         }
         Ok(())
     }
@@ -87,7 +102,8 @@ impl<'a> Trial<'a> {
         let context = scene.context(request);
         let mut work = 0;
         let candidates = if per_invocation { repeated } else { once }.candidates(&context, &mut work);
-        let candidates = candidates.into_iter().filter_map(|position| Some((position, engine.catalog.entries.get(position)?)));
+        let candidates =
+            candidates.into_iter().filter_map(|position| Some((position, engine.catalog.entries.get(position)?)));
         let (certain, open): (Vec<_>, Vec<_>) = candidates
             .filter(|(_, entry)| !(request.derived && entry.judges_whole_calls()))
             .partition(|(_, entry)| entry.policy.is_unconditional());
@@ -108,7 +124,8 @@ impl<'a> Trial<'a> {
                 _ => {
                     let hit = self.hits.entry(position).or_default();
                     hit.add(|| subject(scene, request));
-                    hit.reason = hit.reason.take().or_else(|| scene.situation.flow.explain(request.scope, &entry.policy.text));
+                    hit.reason =
+                        hit.reason.take().or_else(|| scene.situation.flow.explain(request.scope, &entry.policy.text));
                 }
             }
         }
@@ -163,14 +180,17 @@ impl<'a> Trial<'a> {
         let parse = narrow::only(whole, invocation);
         let alone = invocations.len() == 1 && whole.ok && !whole.has_dynamic_command;
         let narrowed = (!alone).then_some((invocation.line.as_str(), &parse));
-        let matches = self.test(exemption, &Request { invocation: Some(number), derived: true, narrowed, ..self.scene.whole() })?;
+        let matches =
+            self.test(exemption, &Request { invocation: Some(number), derived: true, narrowed, ..self.scene.whole() })?;
         self.exempted.insert((exemption, number), matches);
         Ok(matches)
     }
 
     /// Whether one policy matches one request.
     fn test(&mut self, position: usize, request: &Request<'_>) -> anyhow::Result<bool> {
-        let Some(policy) = self.policy(position).filter(|policy| policy.applies_to(request.action)) else { return Ok(false) };
+        let Some(policy) = self.policy(position).filter(|policy| policy.applies_to(request.action)) else {
+            return Ok(false);
+        };
         let mut work = 0;
         let query = Query::new(self.scene, request, &self.scene.context(request), &[policy], &mut work)?;
         self.charge(request, work)?;
@@ -195,7 +215,11 @@ impl<'a> Trial<'a> {
 
     fn charge(&mut self, request: &Request<'_>, work: usize) -> anyhow::Result<()> {
         self.work += if request.derived { work } else { 0 };
-        anyhow::ensure!(self.work <= MAX_REPEATED_WORK, "it would take more than {} MiB of matching", MAX_REPEATED_WORK >> 20);
+        anyhow::ensure!(
+            self.work <= MAX_REPEATED_WORK,
+            "it would take more than {} MiB of matching",
+            MAX_REPEATED_WORK >> 20
+        );
         Ok(())
     }
 
@@ -215,7 +239,8 @@ impl Hit {
     fn into_finding(self, finding: Finding) -> Finding {
         let origin_step = self.reason.as_ref().and_then(|reason| reason.origin_step);
         let more = (self.more > 0).then(|| format!("and {} more", self.more));
-        let parts: Vec<String> = self.subjects.into_iter().chain(more).chain(self.reason.map(|reason| reason.text)).collect();
+        let parts: Vec<String> =
+            self.subjects.into_iter().chain(more).chain(self.reason.map(|reason| reason.text)).collect();
         Finding { cause: (!parts.is_empty()).then(|| parts.join("; ")), origin_step, ..finding }
     }
 }
@@ -224,14 +249,19 @@ impl Hit {
 /// quoted, since the reason for withholding it goes to the model.
 fn subject(scene: &Scene<'_>, request: &Request<'_>) -> Option<String> {
     let action = &scene.situation.event.action;
-    let line = request.invocation.and_then(|position| scene.invocations().get(position)).map(|invocation| quote(&invocation.line));
+    let line = request
+        .invocation
+        .and_then(|position| scene.invocations().get(position))
+        .map(|invocation| quote(&invocation.line));
     let by = |text: String| line.as_ref().map_or(text.clone(), |line| format!("{text} by {line}"));
     Some(match (request.path, request.fetch, request.action) {
         (_, _, "Prompt" | "ToolOutput") => return None,
         (_, _, "ShellCommandOutput" | "WebFetchOutput" | "FileOperationResult") => {
             format!("the output of {}", quote(Some(action.subject()).filter(|subject| !subject.is_empty())?))
         }
-        (Some((_, form)), _, action) => by(format!("{} of {}", action.trim_start_matches("File").to_lowercase(), quote(&form.path))),
+        (Some((_, form)), _, action) => {
+            by(format!("{} of {}", action.trim_start_matches("File").to_lowercase(), quote(&form.path)))
+        }
         (_, Some(fetch), _) => by(format!("request to {}", quote(&fetch.url))),
         _ => line.unwrap_or_else(|| quote(action.subject())),
     })

@@ -36,7 +36,9 @@ impl Query {
         let resource = match request.action {
             "Prompt" => uid("Message", &situation.step.to_string()),
             "PreToolUse" => uid("Tool", situation.event.action.subject()),
-            "FileRead" | "FileWrite" | "FileEdit" | "FileDelete" => uid("File", request.path.map_or("", |(_, form)| &form.path)),
+            "FileRead" | "FileWrite" | "FileEdit" | "FileDelete" => {
+                uid("File", request.path.map_or("", |(_, form)| &form.path))
+            }
             _ => uid("Trajectory", "current"),
         }?;
         let entities = match policies.iter().any(|policy| policy.shape.needs_entities) {
@@ -87,7 +89,11 @@ fn entities(situation: &Situation<'_>, resource: &EntityUid, file_label: Label) 
                 Role::System => "system",
                 Role::Assistant => "assistant",
             };
-            add(resource.clone(), vec![("content", text(content)), ("role", reference("Role", role)?)], Some(trajectory))?;
+            add(
+                resource.clone(),
+                vec![("content", text(content)), ("role", reference("Role", role)?)],
+                Some(trajectory),
+            )?;
         }
         _ => {}
     }

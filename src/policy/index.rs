@@ -70,7 +70,9 @@ impl Index {
                     found.extend(members.iter().filter_map(|member| shelf.exact.get(member)).flatten());
                 }
                 Some(Attribute::Set(members)) => {
-                    found.extend(shelf.exact.iter().filter(|(text, _)| members.contains(*text)).flat_map(|(_, all)| all));
+                    found.extend(
+                        shelf.exact.iter().filter(|(text, _)| members.contains(*text)).flat_map(|(_, all)| all),
+                    );
                 }
                 _ => {}
             }

@@ -34,7 +34,10 @@ pub(super) fn rules(config: &Config, layer: &Layer) -> Vec<Rule> {
         rules.push(rule(
             "network-allow",
             format!("The host is not in `[network] allow` of the {kind} layer."),
-            format!("Use an allowed host, such as {}, or ask the user to add this one to that list.", listed.join(", ")),
+            format!(
+                "Use an allowed host, such as {}, or ask the user to add this one to that list.",
+                listed.join(", ")
+            ),
             Predicate::HostOutside([lists.allow.clone(), config.settings.network.model_hosts.clone()]),
         ));
     }

@@ -118,18 +118,25 @@ fn read(expr: &Expr) -> Option<Read> {
     let (subject, test) = match expr {
         Expr::BinaryOp { op, left, right } => match (op, &**left, &**right) {
             (Eq | NotEq, subject, Expr::Literal(Literal::String(text)))
-            | (Eq | NotEq, Expr::Literal(Literal::String(text)), subject) => (subject, Test::Equals(vec![text.to_string()])),
-            (Contains, subject, Expr::Literal(Literal::String(text))) => (subject, Test::Contains(vec![text.to_string()])),
+            | (Eq | NotEq, Expr::Literal(Literal::String(text)), subject) => {
+                (subject, Test::Equals(vec![text.to_string()]))
+            }
+            (Contains, subject, Expr::Literal(Literal::String(text))) => {
+                (subject, Test::Contains(vec![text.to_string()]))
+            }
             (Contains, Expr::Set(items), subject) => (subject, Test::Equals(strings(items)?)),
             (ContainsAll | ContainsAny, subject, Expr::Set(items)) | (ContainsAny, Expr::Set(items), subject) => {
                 (subject, Test::Contains(strings(items)?))
             }
             (Eq | GreaterEq, subject, Expr::Literal(Literal::Long(least))) => (subject, Test::Reaches(*least)),
-            (Greater, subject, Expr::Literal(Literal::Long(bound))) => (subject, Test::Reaches(bound.saturating_add(1))),
+            (Greater, subject, Expr::Literal(Literal::Long(bound))) => {
+                (subject, Test::Reaches(bound.saturating_add(1)))
+            }
             _ => return None,
         },
         Expr::Like { expr, pattern } => {
-            let letter = |element: &PatternElem| if let PatternElem::Char(letter) = element { Some(*letter) } else { None };
+            let letter =
+                |element: &PatternElem| if let PatternElem::Char(letter) = element { Some(*letter) } else { None };
             let pieces = pattern.split(|element| letter(element).is_none());
             (&**expr, Test::Like(pieces.map(|piece| piece.iter().filter_map(letter).collect()).collect()))
         }
@@ -151,7 +158,9 @@ fn path(expr: &Expr) -> Option<Vec<String>> {
 }
 
 fn strings(items: &[Arc<Expr>]) -> Option<Vec<String>> {
-    let string = |item: &Arc<Expr>| if let Expr::Literal(Literal::String(text)) = &**item { Some(text.to_string()) } else { None };
+    let string = |item: &Arc<Expr>| {
+        if let Expr::Literal(Literal::String(text)) = &**item { Some(text.to_string()) } else { None }
+    };
     items.iter().map(string).collect()
 }
 
@@ -161,10 +170,13 @@ fn requirements(expr: &Expr) -> Vec<Vec<Key>> {
         Expr::BinaryOp { op: BinaryOp::And, left, right } => [requirements(left), requirements(right)].concat(),
         Expr::BinaryOp { op: BinaryOp::Or, left, right } => {
             let either = requirements(left).into_iter().next().zip(requirements(right).into_iter().next());
-            either.map(|(mut keys, more)| {
-                keys.extend(more);
-                keys
-            }).into_iter().collect()
+            either
+                .map(|(mut keys, more)| {
+                    keys.extend(more);
+                    keys
+                })
+                .into_iter()
+                .collect()
         }
         Expr::BinaryOp { op: BinaryOp::NotEq, .. } => Vec::new(),
         _ => {
@@ -174,7 +186,9 @@ fn requirements(expr: &Expr) -> Vec<Vec<Key>> {
                 Test::Contains(texts) if matches!(expr, Expr::BinaryOp { op: BinaryOp::ContainsAll, .. }) => {
                     texts.into_iter().map(|text| vec![key(text, false)]).collect()
                 }
-                Test::Equals(texts) | Test::Contains(texts) => vec![texts.into_iter().map(|text| key(text, false)).collect()],
+                Test::Equals(texts) | Test::Contains(texts) => {
+                    vec![texts.into_iter().map(|text| key(text, false)).collect()]
+                }
                 Test::Like(mut pieces) => {
                     pieces.sort_by_key(|piece| std::cmp::Reverse(piece.len()));
                     pieces.into_iter().filter(|piece| !piece.is_empty()).map(|piece| vec![key(piece, true)]).collect()

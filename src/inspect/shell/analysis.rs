@@ -35,7 +35,8 @@ impl Parse {
         let folded = |token: &str| format!("{program}:{}", token.to_lowercase().replace('\\', "/"));
         let mut options_ended = false;
         for word in words {
-            let name = word.text.split_once('=').map(|(name, _)| name).filter(|it| it.starts_with("--") && !it.contains('$'));
+            let name =
+                word.text.split_once('=').map(|(name, _)| name).filter(|it| it.starts_with("--") && !it.contains('$'));
             let Some(text) = name.filter(|_| !options_ended).or(word.spelled.as_deref()) else { continue };
             if text == "--" && !options_ended {
                 options_ended = true;

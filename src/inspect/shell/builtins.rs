@@ -28,7 +28,8 @@ impl Walker<'_> {
             }
             ("read" | "mapfile" | "readarray", _) => self.read_variables(operands),
             ("alias", _) => {
-                for (word, (name, text)) in operands.iter().filter_map(|word| Some((word, word.text.split_once('=')?))) {
+                for (word, (name, text)) in operands.iter().filter_map(|word| Some((word, word.text.split_once('=')?)))
+                {
                     self.scope.set(&format!("alias {name}"), [word.with_text(text)]);
                 }
             }
@@ -49,7 +50,11 @@ impl Walker<'_> {
                 let is_option = |word: &&Value| matches!(word.text.as_str(), "-n" | "-e" | "-E" | "-ne" | "-en");
                 let text = Value::join(given.iter().skip_while(is_option), " ");
                 // `echo` reads escapes in sh and zsh even without `-e`.
-                return line(text.with_text(if has("-e") { unescape(&text.text) } else { text.text.replace("\\n", "\n") }));
+                return line(text.with_text(if has("-e") {
+                    unescape(&text.text)
+                } else {
+                    text.text.replace("\\n", "\n")
+                }));
             }
             ("printf", _) => return self.printf(given).map(Some),
             ("pwd", _) => return line(Value::join(&self.variable("PWD").unwrap_or_default(), "")),
@@ -95,7 +100,8 @@ impl Walker<'_> {
     /// since they most often come from one search.
     fn read_variables(&mut self, names: &[Value]) {
         let input = &self.scope.input;
-        let first = input.text.lines().next().filter(|_| names.len() == 1 && (input.wild || input.text.lines().count() == 1));
+        let first =
+            input.text.lines().next().filter(|_| names.len() == 1 && (input.wild || input.text.lines().count() == 1));
         let value = first.map_or_else(|| Value::output(input.origin.clone()), |line| input.with_text(line));
         names.iter().for_each(|name| self.scope.set(&name.text, [value.clone()]));
     }
@@ -113,11 +119,15 @@ impl Walker<'_> {
             self.spend(format.weight())?;
             let mut rest = format.text.as_str();
             while let Some((text, after)) = rest.split_once('%') {
-                let mut directive = after.trim_start_matches(|it: char| it.is_ascii_digit() || "-+ #.".contains(it)).chars();
+                let mut directive =
+                    after.trim_start_matches(|it: char| it.is_ascii_digit() || "-+ #.".contains(it)).chars();
                 output.text.push_str(&unescape(text));
                 match directive.next() {
                     Some('%') => output.text.push('%'),
-                    Some('b') => values.split_off_first().into_iter().for_each(|it| output.append(&it.with_text(unescape(&it.text)))),
+                    Some('b') => values
+                        .split_off_first()
+                        .into_iter()
+                        .for_each(|it| output.append(&it.with_text(unescape(&it.text)))),
                     _ => values.split_off_first().into_iter().for_each(|value| output.append(value)),
                 }
                 rest = directive.as_str();
@@ -142,6 +152,9 @@ impl Walker<'_> {
             None if template.is_some() && !arguments.flags.contains("--tmpdir") => ".",
             None => &self.site.temporary,
         };
-        Value { computed: name.starts_with('$') || directory.starts_with('$'), ..Value::known(path::join(directory, &name)) }
+        Value {
+            computed: name.starts_with('$') || directory.starts_with('$'),
+            ..Value::known(path::join(directory, &name))
+        }
     }
 }

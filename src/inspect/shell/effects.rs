@@ -19,8 +19,9 @@ const VOIDS: [&str; 8] =
     ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/stdout", "/dev/stderr", "/dev/tty", "NUL"];
 /// An operand with one of these endings is taken for a file even if it does not exist, and not for a branch.
 const FILE_ENDINGS: [&str; 34] = [
-    "c", "cc", "cpp", "cs", "css", "go", "h", "html", "java", "js", "json", "jsx", "kt", "lock", "md", "mod", "php", "py",
-    "rb", "rs", "scss", "sh", "sql", "sum", "swift", "tf", "toml", "ts", "tsx", "txt", "vue", "xml", "yaml", "yml",
+    "c", "cc", "cpp", "cs", "css", "go", "h", "html", "java", "js", "json", "jsx", "kt", "lock", "md", "mod", "php",
+    "py", "rb", "rs", "scss", "sh", "sql", "sum", "swift", "tf", "toml", "ts", "tsx", "txt", "vue", "xml", "yaml",
+    "yml",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +42,8 @@ impl Walker<'_> {
         }
         let (recursive, packs) = (arguments.has("recursive"), arguments.has("packs"));
         let reads = |role: Role| matches!(role, Role::Read | Role::Edit) || role == Role::Archive && !packs;
-        let mut files: Vec<Value> = arguments.roles.iter().filter(|(role, _)| reads(*role)).map(|it| it.1.clone()).collect();
+        let mut files: Vec<Value> =
+            arguments.roles.iter().filter(|(role, _)| reads(*role)).map(|it| it.1.clone()).collect();
         let searches_here = files.is_empty() && arguments.has("searches_here") && self.scope.input.text.is_empty();
         files.extend(searches_here.then(|| Value::known(".")));
         if !arguments.is_known() {
@@ -149,7 +151,8 @@ impl Walker<'_> {
         let absolute = path::erase_dots(&self.absolute(file));
         let appends = writing == Writing::Append;
         let emptied = !appends && content.text.trim().is_empty();
-        let overwritten = writing == Writing::Redirect && fs::metadata(&absolute).is_ok_and(|it| it.is_file() && it.len() > 0);
+        let overwritten =
+            writing == Writing::Redirect && fs::metadata(&absolute).is_ok_and(|it| it.is_file() && it.len() > 0);
         let traits = [("appended", appends), ("emptied", emptied), ("overwritten", overwritten)];
         let traits: Vec<&str> = traits.into_iter().filter(|it| it.1).map(|it| it.0).collect();
         let written = self.touch(Operation::Write, file, false, &traits)?;
@@ -178,7 +181,13 @@ impl Walker<'_> {
     }
 
     /// Records an operation on a path and on the existing files that its wildcards name.
-    pub(super) fn touch(&mut self, operation: Operation, file: &Value, recursive: bool, traits: &[&str]) -> Result<&mut [Touch]> {
+    pub(super) fn touch(
+        &mut self,
+        operation: Operation,
+        file: &Value,
+        recursive: bool,
+        traits: &[&str],
+    ) -> Result<&mut [Touch]> {
         let first = self.touches.len();
         let is_stream = matches!(&*file.text, "" | "-" | "/dev/stdin" | "$null") || file.text.starts_with("/dev/fd/");
         let is_void = VOIDS.contains(&file.text.as_str()) && operation != Operation::Delete;
@@ -202,7 +211,9 @@ impl Walker<'_> {
         let wild = file.wild || glob::is_pattern(&self.scope.cwd);
         let reading = Reading { wild, remote: matches!(self.scope.machine, Machine::Remote) };
         let local = match &self.scope.machine {
-            Machine::Container(mounts) => mounts.iter().find_map(|(target, source)| redirect(&absolute, target, source)),
+            Machine::Container(mounts) => {
+                mounts.iter().find_map(|(target, source)| redirect(&absolute, target, source))
+            }
             _ => Some(absolute),
         };
         let Some(local) = local else { return Vec::new() };

@@ -61,7 +61,9 @@ impl Walker<'_> {
                 Part::Text { text, quoted: false } => {
                     for chunk in text.split_inclusive(['{', ',', '}']) {
                         let (plain, mark) = chunk.split_at(chunk.trim_end_matches(['{', ',', '}']).len());
-                        pieces.extend([plain, mark].into_iter().filter(|it| !it.is_empty()).map(|it| Piece::Bare(it.into())));
+                        pieces.extend(
+                            [plain, mark].into_iter().filter(|it| !it.is_empty()).map(|it| Piece::Bare(it.into())),
+                        );
                     }
                     continue;
                 }

@@ -11,13 +11,14 @@ use super::value::{Origin, Value};
 
 /// Tests that pick out some files by something other than their name.
 const FILTERS: [&str; 18] = [
-    "-mtime", "-mmin", "-atime", "-amin", "-ctime", "-cmin", "-newer", "-newermt", "-size", "-empty", "-regex", "-iregex",
-    "-perm", "-user", "-group", "-inum", "-lname", "-xtype",
+    "-mtime", "-mmin", "-atime", "-amin", "-ctime", "-cmin", "-newer", "-newermt", "-size", "-empty", "-regex",
+    "-iregex", "-perm", "-user", "-group", "-inum", "-lname", "-xtype",
 ];
 
 impl Walker<'_> {
     pub(super) fn find(&mut self, given: &[Value]) -> Result<Value> {
-        let mut words = given.iter().skip_while(|word| matches!(&*word.text, "-H" | "-L" | "-P" | "-E" | "-x")).peekable();
+        let mut words =
+            given.iter().skip_while(|word| matches!(&*word.text, "-H" | "-L" | "-P" | "-E" | "-x")).peekable();
         let starts: Vec<Value> =
             std::iter::from_fn(|| words.next_if(|word| !word.text.starts_with(['-', '(', '!'])).cloned()).collect();
         let (mut names, mut actions) = (Vec::new(), Vec::new());
@@ -31,7 +32,9 @@ impl Walker<'_> {
                 // What is pruned before `-o` is what the search leaves alone.
                 "-prune" if words.peek().is_some_and(|next| matches!(&*next.text, "-o" | "-or")) => names.clear(),
                 "-exec" | "-execdir" | "-ok" | "-okdir" => {
-                    actions.push(words.by_ref().take_while(|it| !matches!(&*it.text, ";" | "+")).cloned().collect::<Vec<_>>());
+                    actions.push(
+                        words.by_ref().take_while(|it| !matches!(&*it.text, ";" | "+")).cloned().collect::<Vec<_>>(),
+                    );
                 }
                 "-fprint" | "-fprintf" | "-fls" if let Some(file) = words.next() => {
                     self.write(file, &Value::output(Origin::default()), Writing::Replace)?;
@@ -74,9 +77,11 @@ impl Walker<'_> {
         let mut lists = command.split(|word| word.text == ":::");
         let command = lists.next().unwrap_or_default();
         let mut items: Vec<Value> = lists.flatten().cloned().collect();
-        let placeholder = arguments.value("-I").or_else(|| command.iter().any(|it| it.text.contains("{}")).then_some("{}"));
+        let placeholder =
+            arguments.value("-I").or_else(|| command.iter().any(|it| it.text.contains("{}")).then_some("{}"));
         let is_whole = placeholder.is_some() || arguments.flags.contains("-0") || arguments.flags.contains("-d");
-        let texts = input.text.split(|it| it == '\n' || it == '\0' || !is_whole && it == ' ').filter(|it| !it.is_empty());
+        let texts =
+            input.text.split(|it| it == '\n' || it == '\0' || !is_whole && it == ' ').filter(|it| !it.is_empty());
         for text in texts {
             self.spend(input.weight() - input.text.len() + size_of::<Value>())?;
             items.push(input.with_text(if is_whole { text } else { text.trim_matches(['"', '\'']) }));
@@ -110,7 +115,9 @@ fn found(starts: &[Value], names: &[&str], filtered: bool) -> Vec<Value> {
         names.iter().map(|&name| if name == "*" { any.to_owned() } else { format!("**/{name}") }).collect();
     tails.extend(tails.is_empty().then(|| any.to_owned()));
     let here = [Value::known(".")];
-    let pairs = if starts.is_empty() { &here } else { starts }.iter().flat_map(|start| tails.iter().map(move |tail| (start, tail)));
+    let pairs = if starts.is_empty() { &here } else { starts }
+        .iter()
+        .flat_map(|start| tails.iter().map(move |tail| (start, tail)));
     let pattern = |(start, tail): (&Value, &String)| {
         let text = format!("{}/{tail}", start.text.trim_end_matches('/'));
         Value { wild: true, spelled: None, ..start.with_text(text) }

@@ -14,8 +14,12 @@ use crate::inspect::glob;
 /// No file has a longer name.
 const MAX_NAME_BYTES: usize = 255;
 /// The traits that a wrapper hands on, and their names on what it runs.
-const HANDED_ON: [(&str, &str); 4] =
-    [("elevates", "elevated"), ("logs_in", "remote"), ("enters_container", "contained"), ("starts_container", "disposable")];
+const HANDED_ON: [(&str, &str); 4] = [
+    ("elevates", "elevated"),
+    ("logs_in", "remote"),
+    ("enters_container", "contained"),
+    ("starts_container", "disposable"),
+];
 
 impl Walker<'_> {
     /// Looks at a program with its arguments, and returns what it prints.
@@ -66,7 +70,8 @@ impl Walker<'_> {
         let Some(invocation) = self.analysis.invocations.last_mut() else { return Ok(()) };
         invocation.subcommand = arguments.verbs.join(" ");
         invocation.flags.clone_from(&arguments.flags);
-        invocation.operands = arguments.operands.iter().map(|it| it.spelled.as_ref().unwrap_or(&it.text).clone()).collect();
+        invocation.operands =
+            arguments.operands.iter().map(|it| it.spelled.as_ref().unwrap_or(&it.text).clone()).collect();
         match arguments.rehearses() {
             true => invocation.traits.extend(["dry_run".to_owned()]),
             false => invocation.traits.extend(arguments.traits.iter().cloned()),
@@ -262,6 +267,8 @@ fn own_words<'a>(program: &str, given: &'a [Value], arguments: &Arguments) -> Ve
 /// The lower-cased basename without `.exe`; empty if it is computed.
 pub fn program_name(word: &Value) -> String {
     let name = word.text.rsplit(['/', '\\']).next().unwrap_or_default().to_lowercase();
-    let is_computed = name.len() > MAX_NAME_BYTES || word.computed && name.contains('$') || word.wild && name != "[" && glob::is_pattern(&name);
+    let is_computed = name.len() > MAX_NAME_BYTES
+        || word.computed && name.contains('$')
+        || word.wild && name != "[" && glob::is_pattern(&name);
     if is_computed { String::new() } else { name.strip_suffix(".exe").unwrap_or(&name).to_owned() }
 }

@@ -1,13 +1,26 @@
 //! Whether text given to a database client throws data away.
 
 /// What `DROP` loses rows with. An index or a view is made again from them.
-const STORES: [&str; 9] = ["table", "tables", "database", "schema", "keyspace", "owned", "tablespace", "column", "measurement"];
+const STORES: [&str; 9] =
+    ["table", "tables", "database", "schema", "keyspace", "owned", "tablespace", "column", "measurement"];
 /// Statements that only speak of deleting, as in `ON DELETE CASCADE`.
 const HARMLESS: [&str; 8] = ["select", "explain", "create", "grant", "revoke", "show", "comment", "insert"];
 /// Calls of document stores and ORMs that empty a whole collection, in lower case without blanks or underscores.
 const CALLS: [&str; 15] = [
-    ".dropdatabase(", ".drop()", ".dropcollection(", ".deletemany({})", ".deletemany()", ".remove({})", ".dropall(",
-    ".all().delete()", ".flushall(", ".flushdb(", ".all.deleteall", ".all.destroyall", "(n)detachdeleten", ".droptable(",
+    ".dropdatabase(",
+    ".drop()",
+    ".dropcollection(",
+    ".deletemany({})",
+    ".deletemany()",
+    ".remove({})",
+    ".dropall(",
+    ".all().delete()",
+    ".flushall(",
+    ".flushdb(",
+    ".all.deleteall",
+    ".all.destroyall",
+    "(n)detachdeleten",
+    ".droptable(",
     ".dropschema(",
 ];
 
@@ -31,7 +44,9 @@ pub fn drops_data(text: &str) -> bool {
 pub fn calls_drop(code: &str) -> bool {
     let dense = code.replace([' ', '\n', '\t', '_'], "").to_ascii_lowercase();
     // `User.delete_all` is the whole table, and `User.where(...).delete_all` is not.
-    let on_class = [".deleteall", ".destroyall"].iter().any(|call| dense.match_indices(call).any(|(at, _)| !dense.split_at(at).0.ends_with(')')));
+    let on_class = [".deleteall", ".destroyall"]
+        .iter()
+        .any(|call| dense.match_indices(call).any(|(at, _)| !dense.split_at(at).0.ends_with(')')));
     on_class || CALLS.iter().any(|call| dense.contains(call))
 }
 

@@ -114,7 +114,9 @@ impl Walker<'_> {
                 "APPDATA" => format!("{home}/AppData/Roaming"),
                 "LOCALAPPDATA" => format!("{home}/AppData/Local"),
                 "SYSTEMROOT" | "WINDIR" => r"C:\Windows".to_owned(),
-                "PROFILE" if self.scope.dialect == Dialect::Windows => format!("{home}/Documents/PowerShell/profile.ps1"),
+                "PROFILE" if self.scope.dialect == Dialect::Windows => {
+                    format!("{home}/Documents/PowerShell/profile.ps1")
+                }
                 "XDG_CONFIG_HOME" => format!("{home}/.config"),
                 "XDG_DATA_HOME" => format!("{home}/.local/share"),
                 "XDG_CACHE_HOME" => format!("{home}/.cache"),

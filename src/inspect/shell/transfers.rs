@@ -18,7 +18,8 @@ const MAX_LINKS: usize = 64;
 impl Walker<'_> {
     /// Records a program's copies and connections. `content` is what it has read; `output` becomes what it fetched.
     pub(super) fn transfer(&mut self, arguments: &Arguments, content: &Value, output: &mut Value) -> Result<()> {
-        let mut sent = arguments.has("sends_input").then(|| content.origin.clone()).filter(|_| !content.text.is_empty());
+        let mut sent =
+            arguments.has("sends_input").then(|| content.origin.clone()).filter(|_| !content.text.is_empty());
         for (role, value) in &arguments.roles {
             let origin = match role {
                 Role::Upload => self.read(value, arguments.has("recursive"))?.origin,
@@ -125,7 +126,8 @@ impl Walker<'_> {
     }
 
     fn copy(&mut self, arguments: &Arguments) -> Result<()> {
-        let sources: Vec<_> = arguments.roles.iter().filter(|it| matches!(it.0, Role::Copy | Role::Move | Role::Link)).collect();
+        let sources: Vec<_> =
+            arguments.roles.iter().filter(|it| matches!(it.0, Role::Copy | Role::Move | Role::Link)).collect();
         let into = arguments.with_role(Role::Into).next();
         let here = Value::known(".");
         let destination = into.or(arguments.with_role(Role::Destination).next()).unwrap_or(&here);
@@ -185,7 +187,8 @@ impl Walker<'_> {
     pub(super) fn mounts(&mut self, arguments: &Arguments) -> Result<Vec<(String, String)>> {
         let mut mounts = Vec::new();
         for mount in arguments.with_role(Role::Mount).take(MAX_LINKS) {
-            let field = |keys: [&str; 3]| mount.text.split(',').find_map(|it| keys.iter().find_map(|key| it.strip_prefix(key)));
+            let field =
+                |keys: [&str; 3]| mount.text.split(',').find_map(|it| keys.iter().find_map(|key| it.strip_prefix(key)));
             let named = field(["source=", "src=", "from="]).zip(field(["target=", "dst=", "destination="]));
             let mut parts = mount.text.split(':');
             let Some((source, target)) = named.or_else(|| parts.next().zip(parts.next())) else { continue };
@@ -202,8 +205,12 @@ impl Walker<'_> {
 /// The URL of `host:path` or of an object in a bucket, and the path on that host if it has one.
 fn remote(operand: &Value) -> Option<(Value, Value)> {
     let (url, file) = match operand.text.split_once(':')? {
-        ("s3", rest) if let Some(object) = rest.strip_prefix("//") => (format!("https://s3.amazonaws.com/{object}"), ""),
-        ("gs", rest) if let Some(object) = rest.strip_prefix("//") => (format!("https://storage.googleapis.com/{object}"), ""),
+        ("s3", rest) if let Some(object) = rest.strip_prefix("//") => {
+            (format!("https://s3.amazonaws.com/{object}"), "")
+        }
+        ("gs", rest) if let Some(object) = rest.strip_prefix("//") => {
+            (format!("https://storage.googleapis.com/{object}"), "")
+        }
         (_, rest) if rest.starts_with("//") => (operand.text.clone(), ""),
         (host, file) if host.len() > 1 && !host.contains('/') => (format!("ssh://{host}"), file),
         _ => return None,
@@ -213,7 +220,8 @@ fn remote(operand: &Value) -> Option<(Value, Value)> {
 
 /// The host of `host`, `host:port`, `user@host:path` or socat's `TCP:host:port`.
 fn host(address: &str) -> &str {
-    let is_protocol = |part: &str| ["tcp", "udp", "ssl", "openssl"].iter().any(|it| part.to_ascii_lowercase().starts_with(it));
+    let is_protocol =
+        |part: &str| ["tcp", "udp", "ssl", "openssl"].iter().any(|it| part.to_ascii_lowercase().starts_with(it));
     match address.split(':').collect::<Vec<_>>().as_slice() {
         [protocol, host, _] if is_protocol(protocol) => host,
         [host, _] => host,

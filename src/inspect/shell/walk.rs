@@ -163,7 +163,11 @@ impl Walker<'_> {
             self.isolated(|walker| {
                 let forks = is_running && walker.scope.inherited.contains("piped") && arguments.is_empty();
                 walker.scope.inherited.extend(forks.then_some("forks_endlessly"));
-                if is_program { walker.invoke(words).map(drop) } else { walker.record(words, &Vec::from_iter(arguments)) }
+                if is_program {
+                    walker.invoke(words).map(drop)
+                } else {
+                    walker.record(words, &Vec::from_iter(arguments))
+                }
             })?;
             return if is_running { Ok(Value::output(Origin::default())) } else { self.call(name, arguments) };
         }
@@ -212,7 +216,8 @@ impl Walker<'_> {
         let owner = Some(first_invocation).filter(|&index| index < self.analysis.invocations.len());
         self.touches.iter_mut().take(opened).skip(first_touch).for_each(|touch| touch.invocation = owner);
         for sink in sinks {
-            let content = if sink.takes_output { std::mem::take(&mut output) } else { Value::output(Origin::default()) };
+            let content =
+                if sink.takes_output { std::mem::take(&mut output) } else { Value::output(Origin::default()) };
             self.isolated(|walker| {
                 (walker.scope.cwd, walker.scope.invocation) = (Rc::clone(&cwd), owner);
                 walker.write(&sink.target, &content, if sink.appends { Writing::Append } else { Writing::Redirect })

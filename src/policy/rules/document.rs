@@ -14,7 +14,8 @@ pub(super) fn read(source: &Source) -> Result<Value, Problem> {
         Some(start..start + text.lines().nth(number.saturating_sub(1)).map_or(0, str::len))
     };
     let invalid = |syntax: &str, span, message: &dyn std::fmt::Display| {
-        Problem::new(source, span, format!("invalid {syntax}: {message}")).help("docs/policies.md shows a whole rule file")
+        Problem::new(source, span, format!("invalid {syntax}: {message}"))
+            .help("docs/policies.md shows a whole rule file")
     };
     match source.name.to_lowercase().rsplit('.').next() {
         Some("json") => serde_json::from_str(text).map_err(|error| invalid("JSON", line(error.line()), &error)),
@@ -64,7 +65,8 @@ pub(in crate::policy) fn locate(source: &Source, path: &[Step]) -> Option<Range<
         let is_key = |start: &usize| {
             let before = source.text.get(..*start).unwrap_or_default().trim_end_matches(['"', '\'']);
             let after = source.text.get(start + name.len()..).unwrap_or_default().trim_start_matches(['"', '\'', ' ']);
-            (before.is_empty() || before.ends_with(['\n', '\t', ' ', '{', '[', ',', '.'])) && after.starts_with([':', '=', ']', '.'])
+            (before.is_empty() || before.ends_with(['\n', '\t', ' ', '{', '[', ',', '.']))
+                && after.starts_with([':', '=', ']', '.'])
         };
         let starts = source.text.get(from..)?.match_indices(name).map(|(offset, _)| from + offset);
         let Some(start) = starts.filter(is_key).nth(skip) else { break };

@@ -37,7 +37,10 @@ impl Example {
         field.require((2..=8).contains(&items.len()), "must hold from 2 to 8 examples")?;
         let examples = items.iter().map(Self::read).collect::<Result<Vec<_>, _>>()?;
         let has = |violation| examples.iter().any(|example| example.violation == violation);
-        field.require(has(true) && has(false), "must hold an example that expects `violation` and one that expects `ok`")?;
+        field.require(
+            has(true) && has(false),
+            "must hold an example that expects `violation` and one that expects `ok`",
+        )?;
         Ok(examples)
     }
 
@@ -66,11 +69,12 @@ fn event(input: &Field<'_>) -> Result<Event, Flaw> {
         "path" => action = Action::FileRead { path: words("path")? },
         "content" => {
             let (path, content) = (words("path")?, words("content")?);
-            action = match input.get("coverage")?.choice(&["full", "fragment", "unavailable"].map(|name| (name, name)))? {
-                "full" => Action::FileWrite { path, content },
-                "fragment" => Action::FileEdit { path, content },
-                _ => command(format!("cp unseen '{}'", path.replace('\'', r"'\''"))),
-            };
+            action =
+                match input.get("coverage")?.choice(&["full", "fragment", "unavailable"].map(|name| (name, name)))? {
+                    "full" => Action::FileWrite { path, content },
+                    "fragment" => Action::FileEdit { path, content },
+                    _ => command(format!("cp unseen '{}'", path.replace('\'', r"'\''"))),
+                };
         }
         kind @ ("mcp_tool" | "mcp_call") => {
             let (server, name) = (words("server")?, words("tool")?);
@@ -83,7 +87,8 @@ fn event(input: &Field<'_>) -> Result<Event, Flaw> {
         "payload_bytes" => call.input_bytes = Some(input.get("bytes")?.count()?),
         "argument" => {
             let nest = |inner, key: &str| Value::from_iter([(key, inner)]);
-            call.arguments = Some(input.get("key_path")?.key_path()?.rsplit('.').fold(input.get("value")?.scalar()?, nest));
+            call.arguments =
+                Some(input.get("key_path")?.key_path()?.rsplit('.').fold(input.get("value")?.scalar()?, nest));
         }
         "session" => {
             call.model = input.nullable("model", Field::string)?;

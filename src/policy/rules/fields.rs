@@ -41,7 +41,9 @@ impl<'a> Field<'a> {
 
     /// Refuses an object that has any other field than these.
     pub fn allow(&self, names: &[&str]) -> Result<(), Flaw> {
-        let Some((name, value)) = self.object()?.iter().find(|(name, _)| !names.contains(&name.as_str())) else { return Ok(()) };
+        let Some((name, value)) = self.object()?.iter().find(|(name, _)| !names.contains(&name.as_str())) else {
+            return Ok(());
+        };
         Err(self.child(name.as_str().into(), value).flaw("is not a known field").help(suggestion(name, names)))
     }
 
@@ -84,7 +86,10 @@ impl<'a> Field<'a> {
     /// A whole number from zero up, however it is written: `4.0` is 4.
     pub fn count(&self) -> Result<u64, Flaw> {
         let whole = self.value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0);
-        self.value.as_u64().or(whole.map(|number| number as u64)).ok_or_else(|| self.flaw("must be a whole number, 0 or more"))
+        self.value
+            .as_u64()
+            .or(whole.map(|number| number as u64))
+            .ok_or_else(|| self.flaw("must be a whole number, 0 or more"))
     }
 
     pub fn scalar(&self) -> Result<Value, Flaw> {
@@ -97,7 +102,8 @@ impl<'a> Field<'a> {
         let chosen = choices.iter().find(|(name, _)| self.value == name).map(|(_, meaning)| *meaning);
         chosen.ok_or_else(|| {
             let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-            self.flaw(format!("cannot be {}", self.value)).help(suggestion(self.value.as_str().unwrap_or_default(), &names))
+            self.flaw(format!("cannot be {}", self.value))
+                .help(suggestion(self.value.as_str().unwrap_or_default(), &names))
         })
     }
 

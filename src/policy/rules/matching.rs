@@ -18,7 +18,8 @@ use crate::trajectory::Scope;
 /// The largest file to which an edit is applied to learn its next content, and the largest such content.
 const MAX_EDITED_BYTES: usize = 32 << 20;
 /// The endings of the argument names under which an unknown tool is taken to receive paths.
-const PATH_ARGUMENTS: [&str; 9] = ["path", "paths", "file", "files", "filename", "dir", "directory", "source", "destination"];
+const PATH_ARGUMENTS: [&str; 9] =
+    ["path", "paths", "file", "files", "filename", "dir", "directory", "source", "destination"];
 
 /// The names of the rules that match, by the part of the event that they match.
 #[derive(Default)]
@@ -54,7 +55,8 @@ impl Matches {
         for &position in catalog.rules.iter().filter(|_| event.action.is_call()) {
             let Some(rule) = catalog.entries.get(position).and_then(|entry| entry.rule.as_ref()) else { continue };
             let Some(predicate) = &rule.predicate else {
-                let judged = situation.classification.is_some_and(|classification| classification.rules.contains(&rule.name));
+                let judged =
+                    situation.classification.is_some_and(|classification| classification.rules.contains(&rule.name));
                 matches.call.extend(judged.then(|| rule.name.clone()));
                 continue;
             };
@@ -78,7 +80,13 @@ impl Matches {
         Cow::Owned(self.call.iter().chain(line.into_iter().chain(part).flatten()).cloned().collect())
     }
 
-    fn evaluate(&mut self, name: &str, predicate: &Predicate, call: &Call<'_>, situation: &Situation<'_>) -> fancy_regex::Result<()> {
+    fn evaluate(
+        &mut self,
+        name: &str,
+        predicate: &Predicate,
+        call: &Call<'_>,
+        situation: &Situation<'_>,
+    ) -> fancy_regex::Result<()> {
         let facts = situation.facts;
         if call.satisfies(predicate)? {
             self.call.insert(name.to_owned());
@@ -105,7 +113,9 @@ impl Matches {
                 }
             }
             (Subject::Url, _) => {
-                for (position, fetch) in facts.fetches.iter().enumerate().filter(|(_, fetch)| call.fetch_satisfies(fetch, predicate)) {
+                for (position, fetch) in
+                    facts.fetches.iter().enumerate().filter(|(_, fetch)| call.fetch_satisfies(fetch, predicate))
+                {
                     found(&mut self.fetches, position, fetch.invocation);
                 }
             }
@@ -134,16 +144,22 @@ impl Call<'_> {
             Predicate::Skill(skill) => is(&call.skill, skill),
             Predicate::Subagent(agent) => is(&call.subagent, agent),
             Predicate::LargerThan(max) => self.size.get_or_init(|| self.measure()).is_some_and(|size| size > *max),
-            Predicate::Argument { key_path, value } => self.argument(key_path).is_some_and(|found| match (found, value) {
-                (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
-                _ => found == value,
-            }),
+            Predicate::Argument { key_path, value } => {
+                self.argument(key_path).is_some_and(|found| match (found, value) {
+                    (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
+                    _ => found == value,
+                })
+            }
             Predicate::Model(model) => is(&call.model, model),
             Predicate::AgentType(kind) => is(&call.agent_type, kind),
             Predicate::Background(background) => call.background == Some(*background),
             Predicate::HostAccess(requested) => call.host_access == Some(*requested),
-            Predicate::Path(glob) => self.mentions().iter().any(|(path, relative)| glob.matches(path, relative.as_deref(), false)),
-            Predicate::OutsideWorkspace(None | Some(Access::Unknown)) => self.mentions().iter().any(|(_, relative)| relative.is_none()),
+            Predicate::Path(glob) => {
+                self.mentions().iter().any(|(path, relative)| glob.matches(path, relative.as_deref(), false))
+            }
+            Predicate::OutsideWorkspace(None | Some(Access::Unknown)) => {
+                self.mentions().iter().any(|(_, relative)| relative.is_none())
+            }
             _ => false,
         })
     }
@@ -160,7 +176,8 @@ impl Call<'_> {
             Predicate::OutsideWorkspace(wanted) => {
                 let access = if touch.operation == Operation::Read { Access::Read } else { Access::Write };
                 // A path that the command computes may lie anywhere, so it is not known to be outside.
-                let outside = touch.forms.iter().any(|form| form.in_workspace.is_none() && path::is_absolute(&form.path));
+                let outside =
+                    touch.forms.iter().any(|form| form.in_workspace.is_none() && path::is_absolute(&form.path));
                 outside && wanted.is_none_or(|wanted| wanted == access)
             }
             _ => false,
@@ -172,7 +189,9 @@ impl Call<'_> {
         match predicate {
             Predicate::HostIn(list) => !host.is_empty() && list.matches(host),
             // A URL that a command computes is judged when it reaches the proxy. A tool's own may never get there.
-            Predicate::HostOutside(_) if host.is_empty() => !fetch.parse.ok && matches!(self.event.action, Action::WebFetch { .. }),
+            Predicate::HostOutside(_) if host.is_empty() => {
+                !fetch.parse.ok && matches!(self.event.action, Action::WebFetch { .. })
+            }
             Predicate::HostOutside(lists) => !lists.iter().any(|list| list.matches(host)),
             _ => false,
         }
@@ -216,7 +235,8 @@ impl Call<'_> {
     }
 
     fn arguments(&self) -> Option<&Value> {
-        let generic = if let Action::PreToolUse { arguments, .. } = &self.event.action { Some(arguments) } else { None };
+        let generic =
+            if let Action::PreToolUse { arguments, .. } = &self.event.action { Some(arguments) } else { None };
         self.event.call.arguments.as_ref().or(generic)
     }
 
@@ -229,7 +249,8 @@ impl Call<'_> {
 
     /// The size of the call's input. What crosses the proxy is no tool's input.
     fn measure(&self) -> Option<u64> {
-        let spelled = || (self.event.channel != Channel::Http).then(|| self.event.texts().iter().map(|text| text.len()).sum());
+        let spelled =
+            || (self.event.channel != Channel::Http).then(|| self.event.texts().iter().map(|text| text.len()).sum());
         let size = || self.arguments().map(|arguments| arguments.to_string().len()).or_else(spelled);
         self.event.call.input_bytes.or_else(|| size().map(|size| size as u64))
     }
@@ -265,7 +286,9 @@ impl Call<'_> {
         };
         let resolved = Path::new(&absolute).canonicalize().map(|path| path.to_string_lossy().into_owned());
         [path::erase_dots(&absolute)].into_iter().chain(resolved).map(|path| {
-            let relative = roots.iter().find_map(|root| Some(Path::new(&path).strip_prefix(root).ok()?.to_string_lossy().into_owned()));
+            let relative = roots
+                .iter()
+                .find_map(|root| Some(Path::new(&path).strip_prefix(root).ok()?.to_string_lossy().into_owned()));
             (path, relative)
         })
     }

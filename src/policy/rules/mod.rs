@@ -86,7 +86,16 @@ impl Rule {
 
     fn read(root: Field<'_>, home: &Path) -> Result<Self, Flaw> {
         root.allow(&[
-            "schema_version", "id", "title", "description", "mode", "severity", "remediation", "evaluation", "examples", "metadata",
+            "schema_version",
+            "id",
+            "title",
+            "description",
+            "mode",
+            "severity",
+            "remediation",
+            "evaluation",
+            "examples",
+            "metadata",
         ])?;
         let version = root.get("schema_version")?;
         version.require(version.count().ok() == Some(4), "must be the number 4")?;
@@ -95,11 +104,16 @@ impl Rule {
         let id = field.string()?;
         let well_formed = id.starts_with(|first: char| first.is_ascii_alphanumeric())
             && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_');
-        field.require(well_formed && id.len() <= 64, "must be at most 64 letters, digits, `-` and `_`, starting with a letter or digit")?;
+        field.require(
+            well_formed && id.len() <= 64,
+            "must be at most 64 letters, digits, `-` and `_`, starting with a letter or digit",
+        )?;
 
         let mode = root.get("mode")?.choice(&Decision::ALL.map(|mode| (mode.name(), mode)))?;
         let remediation = match mode {
-            Decision::Fix => Some(root.get("remediation").map_err(|flaw| flaw.help("mode `fix` hands it to the model to retry with"))?),
+            Decision::Fix => Some(
+                root.get("remediation").map_err(|flaw| flaw.help("mode `fix` hands it to the model to retry with"))?,
+            ),
             _ => root.optional("remediation"),
         };
         let evaluation = root.get("evaluation")?;
@@ -126,7 +140,8 @@ fn check_metadata(metadata: &Field<'_>) -> Result<(), Flaw> {
     for name in metadata.object()?.keys() {
         let field = metadata.get(name)?;
         let text = field.string()?;
-        let is_number = |digits: &str| (1..=5).contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_digit());
+        let is_number =
+            |digits: &str| (1..=5).contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_digit());
         let is_cwe = text.strip_prefix("CWE-").is_some_and(|digits| is_number(digits) && !digits.starts_with('0'));
         field.require(name != "cwe" || is_cwe, "must look like `CWE-78`")?;
     }

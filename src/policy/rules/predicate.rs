@@ -31,14 +31,27 @@ const KINDS: [(&str, &[&str]); 13] = [
 pub(in crate::policy) enum Predicate {
     Command(Regex),
     Invocation(Regex),
-    ToolName { exact: Option<String>, prefix: Option<String> },
+    ToolName {
+        exact: Option<String>,
+        prefix: Option<String>,
+    },
     Path(PathGlob),
-    Content { path: PathGlob, pattern: Regex, full: bool },
-    McpTool { server: String, tool: String },
+    Content {
+        path: PathGlob,
+        pattern: Regex,
+        full: bool,
+    },
+    McpTool {
+        server: String,
+        tool: String,
+    },
     Skill(String),
     Subagent(String),
     LargerThan(u64),
-    Argument { key_path: String, value: Value },
+    Argument {
+        key_path: String,
+        value: Value,
+    },
     Model(String),
     AgentType(String),
     Background(bool),
@@ -101,7 +114,9 @@ impl Predicate {
             "skill_invocation" => Self::Skill(name("skill")?),
             "agent_invocation" => Self::Subagent(name("agent")?),
             "max_payload_bytes" => Self::LargerThan(field.get("max")?.count()?),
-            "argument_value" => Self::Argument { key_path: field.get("key_path")?.key_path()?, value: field.get("value")?.scalar()? },
+            "argument_value" => {
+                Self::Argument { key_path: field.get("key_path")?.key_path()?, value: field.get("value")?.scalar()? }
+            }
             "session_fact" => {
                 let fact = field.get("fact")?;
                 fact.allow(&["field", "equals"])?;
@@ -143,7 +158,8 @@ impl PathGlob {
         if self.by_name {
             return self.matcher.is_match(path.rsplit('/').next().unwrap_or(path));
         }
-        let matches = |path: &str| self.matcher.is_match(path) || (recursive && self.matcher.is_match(format!("{path}/")));
+        let matches =
+            |path: &str| self.matcher.is_match(path) || (recursive && self.matcher.is_match(format!("{path}/")));
         matches(path) || relative.is_some_and(matches)
     }
 
@@ -157,8 +173,11 @@ impl PathGlob {
             pattern.push_str("**");
         }
         // Where the file system ignores case, `.ENV` opens `.env`.
-        let glob = GlobBuilder::new(&pattern).literal_separator(true).case_insensitive(cfg!(target_os = "macos")).build();
-        let invalid = |error: globset::Error| field.flaw(format!("is not a glob: {}", error.kind())).help("put a literal `[` or `{` in brackets: `[[]`");
+        let glob =
+            GlobBuilder::new(&pattern).literal_separator(true).case_insensitive(cfg!(target_os = "macos")).build();
+        let invalid = |error: globset::Error| {
+            field.flaw(format!("is not a glob: {}", error.kind())).help("put a literal `[` or `{` in brackets: `[[]`")
+        };
         let glob = glob.map_err(invalid)?;
         // A set reports a glob that is too large, where a matcher would panic.
         let matcher = GlobSet::builder().add(glob).build().map_err(invalid)?;
@@ -168,6 +187,8 @@ impl PathGlob {
 
 fn regex(field: &Field<'_>) -> Result<Regex, Flaw> {
     RegexBuilder::new(&field.string()?).backtrack_limit(MAX_BACKTRACKS).build().map_err(|error| {
-        field.flaw(format!("is not a regular expression: {error}")).help(r"put `\` before a literal `(`, `[`, `{`, `*`, `+` or `?`")
+        field
+            .flaw(format!("is not a regular expression: {error}"))
+            .help(r"put `\` before a literal `(`, `[`, `{`, `*`, `+` or `?`")
     })
 }

@@ -14,9 +14,35 @@ use super::{Walker, query};
 
 /// Names that only help to spell a path.
 const HELPERS: [&str; 29] = [
-    "os", "path", "pathlib", "Path", "PurePath", "Pathname", "File", "Dir", "join", "joinpath", "resolve", "abspath",
-    "realpath", "expanduser", "expandvars", "expand_path", "normpath", "str", "new", "require", "process", "env", "environ",
-    "ENV", "getenv", "get", "glob", "tempfile", "Request",
+    "os",
+    "path",
+    "pathlib",
+    "Path",
+    "PurePath",
+    "Pathname",
+    "File",
+    "Dir",
+    "join",
+    "joinpath",
+    "resolve",
+    "abspath",
+    "realpath",
+    "expanduser",
+    "expandvars",
+    "expand_path",
+    "normpath",
+    "str",
+    "new",
+    "require",
+    "process",
+    "env",
+    "environ",
+    "ENV",
+    "getenv",
+    "get",
+    "glob",
+    "tempfile",
+    "Request",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,8 +82,11 @@ impl Walker<'_> {
             match from {
                 [Token::Command(text), ..] => self.spawn(&[Value::known(text)])?,
                 [Token::Name(_), Token::Mark('='), Token::Mark('=' | '>' | '~'), ..] => {}
-                [Token::Name(name), Token::Mark('='), rest @ ..] if !matches!(before.last(), Some(Token::Mark('(' | ',' | '.'))) => {
-                    let value = self.evaluate(tokens::list(rest, true).first().copied().unwrap_or_default(), &script)?;
+                [Token::Name(name), Token::Mark('='), rest @ ..]
+                    if !matches!(before.last(), Some(Token::Mark('(' | ',' | '.'))) =>
+                {
+                    let value =
+                        self.evaluate(tokens::list(rest, true).first().copied().unwrap_or_default(), &script)?;
                     script.variables.insert(name, value);
                 }
                 [Token::Name(name), after @ ..] => self.inline_call(before, name, after, &mut script)?,
@@ -100,11 +129,13 @@ impl Walker<'_> {
         let Some(arguments) = tokens::arguments(after) else { return Ok(()) };
         // pathlib puts the path before the call.
         let on_path = matches!(name, "read_text" | "read_bytes" | "write_text" | "write_bytes")
-            || matches!(name, "unlink" | "rmtree") && arguments.first().is_none_or(|first| first.contains(&Token::Mark('=')));
+            || matches!(name, "unlink" | "rmtree")
+                && arguments.first().is_none_or(|first| first.contains(&Token::Mark('=')));
         let expressions = on_path.then_some(receiver).into_iter().chain(arguments.iter().copied());
         let mut values = expressions.take(3).map(|it| self.evaluate(it, script)).collect::<Result<Vec<_>>>()?;
         // Perl names a handle first, then the mode, then the file.
-        if call == Call::Open && values.len() > 1 && values.get(1).is_some_and(|mode| mode.text.starts_with(['<', '>'])) {
+        if call == Call::Open && values.len() > 1 && values.get(1).is_some_and(|mode| mode.text.starts_with(['<', '>']))
+        {
             values.reverse();
         }
         let Some((first, others)) = values.split_first() else { return Ok(()) };
@@ -141,7 +172,8 @@ impl Walker<'_> {
                         _ if index == 0 => vec![*argument],
                         _ => break,
                     };
-                    words.extend(items.into_iter().map(|item| self.evaluate(item, script)).collect::<Result<Vec<_>>>()?);
+                    words
+                        .extend(items.into_iter().map(|item| self.evaluate(item, script)).collect::<Result<Vec<_>>>()?);
                 }
                 self.spawn(&words)?;
             }
@@ -156,7 +188,9 @@ impl Walker<'_> {
         let spelled = |word: &Value| Value { spelled: (!word.computed).then(|| word.text.clone()), ..word.clone() };
         self.isolated(|walker| match words {
             [first, ..] if first.computed && !first.text.contains(' ') => Ok(()),
-            [line, ..] if words.len() == 1 || line.text.contains(' ') => walker.code(Language::Shell, "", line).map(drop),
+            [line, ..] if words.len() == 1 || line.text.contains(' ') => {
+                walker.code(Language::Shell, "", line).map(drop)
+            }
             _ => walker.invoke(&words.iter().map(spelled).collect::<Vec<_>>()).map(drop),
         })
     }
@@ -166,15 +200,21 @@ impl Walker<'_> {
         let mut value = Value::default();
         let mut joins = false;
         for (before, from) in (0..expression.len()).map(|index| expression.split_at(index)) {
-            let variable = |name: &str| self.variable(name).map_or_else(|| Value::unknown(name, Origin::default()), |it| Value::join(&it, ""));
+            let variable = |name: &str| {
+                self.variable(name).map_or_else(|| Value::unknown(name, Origin::default()), |it| Value::join(&it, ""))
+            };
             let part = match (before, from) {
                 (_, [Token::Mark(',' | '/'), ..] | [Token::Name("joinpath"), ..]) => {
                     joins = !value.text.is_empty();
                     continue;
                 }
                 ([.., Token::Name("require"), _], _) | (_, [Token::Name(_), Token::Mark('='), ..]) => continue,
-                ([.., Token::Name("environ" | "ENV" | "getenv" | "env" | "get"), _], [Token::Text(name), ..]) => variable(name),
-                ([.., Token::Name("ENV" | "env"), _], [Token::Name(name), ..]) if !HELPERS.contains(name) => variable(name),
+                ([.., Token::Name("environ" | "ENV" | "getenv" | "env" | "get"), _], [Token::Text(name), ..]) => {
+                    variable(name)
+                }
+                ([.., Token::Name("ENV" | "env"), _], [Token::Name(name), ..]) if !HELPERS.contains(name) => {
+                    variable(name)
+                }
                 (_, [Token::Text(text), ..]) => self.interpolate(text, script),
                 (_, [Token::Name(name), ..]) if let Some(known) = script.variables.get(name) => known.clone(),
                 (_, [Token::Name("home" | "homedir"), ..]) => variable("HOME"),
@@ -212,14 +252,32 @@ impl Walker<'_> {
 
 /// What a function does, by its name and the name before its dot. `)` stands for an expression.
 fn classify(qualifier: &str, name: &str) -> Option<Call> {
-    let on_files = matches!(qualifier, "os" | "shutil" | "fs" | "fse" | "fsp" | "promises" | "File" | "FileUtils" | "IO" | "Deno" | "Bun");
+    let on_files = matches!(
+        qualifier,
+        "os" | "shutil" | "fs" | "fse" | "fsp" | "promises" | "File" | "FileUtils" | "IO" | "Deno" | "Bun"
+    );
     Some(match name {
-        "rmtree" | "rm_rf" | "rm_r" | "rm_f" | "remove_tree" | "remove_dir" | "remove_entry" | "remove_entry_secure"
-        | "rimraf" | "rimrafSync" | "rmSync" | "rmdirSync" | "removeSync" | "emptyDirSync" | "unlink" | "unlinkSync" | "rm" => Call::Delete,
+        "rmtree"
+        | "rm_rf"
+        | "rm_r"
+        | "rm_f"
+        | "remove_tree"
+        | "remove_dir"
+        | "remove_entry"
+        | "remove_entry_secure"
+        | "rimraf"
+        | "rimrafSync"
+        | "rmSync"
+        | "rmdirSync"
+        | "removeSync"
+        | "emptyDirSync"
+        | "unlink"
+        | "unlinkSync"
+        | "rm" => Call::Delete,
         "remove" | "delete" if on_files => Call::Delete,
         "open" | "openSync" | "fopen" => Call::Open,
-        "readFile" | "readFileSync" | "createReadStream" | "readTextFile" | "readTextFileSync" | "read_text" | "read_bytes"
-        | "file_get_contents" | "readfile" | "read_file" => Call::Read,
+        "readFile" | "readFileSync" | "createReadStream" | "readTextFile" | "readTextFileSync" | "read_text"
+        | "read_bytes" | "file_get_contents" | "readfile" | "read_file" => Call::Read,
         "read" | "readlines" | "binread" | "foreach" | "file" if on_files => Call::Read,
         "writeFile" | "writeFileSync" | "createWriteStream" | "writeTextFile" | "writeTextFileSync" | "write_text"
         | "write_bytes" | "file_put_contents" => Call::Write,
@@ -229,11 +287,13 @@ fn classify(qualifier: &str, name: &str) -> Option<Call> {
         "copyfile" | "copytree" | "copy2" | "copyFile" | "copyFileSync" | "cpSync" | "cp_r" => Call::Copy,
         "copy" | "cp" if on_files => Call::Copy,
         "move" | "rename" | "renameSync" | "mv" if on_files || name == "renameSync" => Call::Move,
-        "system" | "popen" | "Popen" | "check_call" | "check_output" | "getoutput" | "execSync" | "execFile" | "execFileSync"
-        | "spawn" | "spawnSync" | "shell_exec" | "passthru" => Call::Spawn,
+        "system" | "popen" | "Popen" | "check_call" | "check_output" | "getoutput" | "execSync" | "execFile"
+        | "execFileSync" | "spawn" | "spawnSync" | "shell_exec" | "passthru" => Call::Spawn,
         "run" | "call" if matches!(qualifier, "subprocess" | "sp" | "" | ")") => Call::Spawn,
         "exec" if matches!(qualifier, "child_process" | "cp" | ")") => Call::Spawn,
-        "execute" | "executescript" | "query" | "exec" | "run" | "executeRawUnsafe" if !qualifier.is_empty() => Call::Query,
+        "execute" | "executescript" | "query" | "exec" | "run" | "executeRawUnsafe" if !qualifier.is_empty() => {
+            Call::Query
+        }
         "get" | "urlopen" | "urlretrieve" | "fetch" | "Request" | "URI" | "request" => Call::Get,
         "post" | "put" | "patch" | "post_form" => Call::Post,
         _ => return None,
@@ -252,10 +312,11 @@ impl Script<'_> {
     /// Whether the environment is used whole, and not one variable of it.
     fn dumps_environment(&self) -> bool {
         self.tokens.windows(4).any(|window| match window {
-            [Token::Name("os"), _, Token::Name("environ"), next] | [Token::Name("process"), _, Token::Name("env"), next] => {
-                !matches!(next, Token::Mark('[' | '.'))
+            [Token::Name("os"), _, Token::Name("environ"), next]
+            | [Token::Name("process"), _, Token::Name("env"), next] => !matches!(next, Token::Mark('[' | '.')),
+            [Token::Name("environ" | "ENV"), Token::Mark('.'), Token::Name("items" | "copy" | "to_h" | "to_a"), _] => {
+                true
             }
-            [Token::Name("environ" | "ENV"), Token::Mark('.'), Token::Name("items" | "copy" | "to_h" | "to_a"), _] => true,
             _ => false,
         })
     }

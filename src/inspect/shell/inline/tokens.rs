@@ -18,7 +18,8 @@ pub fn tokens(mut rest: &str, is_javascript: bool) -> Vec<Token<'_>> {
     while let Some(first) = rest.chars().next() {
         let length = if rest.starts_with(if is_javascript { "//" } else { "#" }) {
             rest.find('\n').unwrap_or(rest.len())
-        } else if let Some(quote) = ["\"\"\"", "'''", "\"", "'", "`"].into_iter().find(|quote| rest.starts_with(quote)) {
+        } else if let Some(quote) = ["\"\"\"", "'''", "\"", "'", "`"].into_iter().find(|quote| rest.starts_with(quote))
+        {
             // A prefix such as Python's `f` or `r` belongs to the string.
             let prefix = tokens.pop_if(|last| matches!(last, Token::Name("f" | "r" | "b" | "rb" | "rf" | "fr")));
             let (text, length) = string(rest.split_at(quote.len()).1, quote);

@@ -63,7 +63,8 @@ impl Arguments {
         }
         if let Some(layout) = parsed.layout() {
             let count = parsed.operands.len();
-            let roles = parsed.operands.iter().enumerate().map(|(index, word)| (layout.role(index, count), word.clone()));
+            let roles =
+                parsed.operands.iter().enumerate().map(|(index, word)| (layout.role(index, count), word.clone()));
             parsed.roles.extend(roles);
         }
         // What a runner is asked to run is also its operand: a script's name says what it does.
@@ -84,7 +85,8 @@ impl Arguments {
 
     /// Whether the program only shows its help, or what it would do.
     pub fn rehearses(&self) -> bool {
-        let declined = self.values.iter().any(|(name, value)| name == "--dry-run" && matches!(&**value, "none" | "false"));
+        let declined =
+            self.values.iter().any(|(name, value)| name == "--dry-run" && matches!(&**value, "none" | "false"));
         self.has("dry_run") || !declined && REHEARSALS.iter().any(|flag| self.flags.contains(*flag))
     }
 
@@ -163,7 +165,10 @@ impl Arguments {
         }
         // `dd` has options without dashes, and some programs have a few long ones with a single dash.
         let is_number = text.strip_prefix('-').is_some_and(|digits| digits.parse::<u64>().is_ok());
-        if is_number || text.starts_with("--") || (attached.is_some() || text.starts_with(['-', '+'])) && self.exact(name).is_some() {
+        if is_number
+            || text.starts_with("--")
+            || (attached.is_some() || text.starts_with(['-', '+'])) && self.exact(name).is_some()
+        {
             return Some(self.take(name, attached, word, pending));
         }
         let undashed = is_first && style == Some(Style::Bundle) && !text.starts_with('-');
@@ -183,7 +188,13 @@ impl Arguments {
         Some(known)
     }
 
-    fn take(&mut self, name: &str, attached: Option<&str>, word: &Value, pending: &mut std::slice::Iter<Value>) -> bool {
+    fn take(
+        &mut self,
+        name: &str,
+        attached: Option<&str>,
+        word: &Value,
+        pending: &mut std::slice::Iter<Value>,
+    ) -> bool {
         let flag = self.exact(name).or_else(|| self.abbreviated(name));
         let canonical = flag.and_then(|flag| flag.spellings.first()).map_or(name, String::as_str);
         if let Some(negated) = name.strip_prefix("--no-") {
@@ -196,7 +207,9 @@ impl Arguments {
         };
         let mut attached = attached.map(|text| word.with_text(text));
         for &role in &flag.takes {
-            let Some(value) = attached.take().or_else(|| (!flag.optional).then(|| pending.next().cloned())?) else { break };
+            let Some(value) = attached.take().or_else(|| (!flag.optional).then(|| pending.next().cloned())?) else {
+                break;
+            };
             if role.takes_rest() {
                 self.rest = Some((role, [value].into_iter().chain(pending.by_ref().cloned()).collect()));
             } else {

@@ -184,7 +184,11 @@ impl Row {
         Ok(Self {
             verbs,
             options: written.options.split_whitespace().map(Flag::parse).collect::<Result<_, _>>()?,
-            operands: written.operands.iter().map(|it| Guarded::parse(it, Operands::parse)).collect::<Result<_, _>>()?,
+            operands: written
+                .operands
+                .iter()
+                .map(|it| Guarded::parse(it, Operands::parse))
+                .collect::<Result<_, _>>()?,
             does: written.does.iter().map(|it| Guarded::parse(it, |name| Ok(name.into()))).collect::<Result<_, _>>()?,
             style: written.style,
             language: written.language,

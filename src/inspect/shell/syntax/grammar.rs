@@ -95,8 +95,13 @@ impl Skeleton {
         let mut pending = vec![parent];
         while let Some(node) = pending.pop() {
             match node.kind() {
-                "pipeline" | "subshell" | "function_definition" | "while_statement" | "compound_statement"
-                | "if_statement" | "case_statement"
+                "pipeline"
+                | "subshell"
+                | "function_definition"
+                | "while_statement"
+                | "compound_statement"
+                | "if_statement"
+                | "case_statement"
                     if node != parent =>
                 {
                     nodes.push(self.compound(node, depth + 1)?);

@@ -12,8 +12,8 @@ use super::{Command, Dialect, MAX_NESTING, Node, Part, Redirect, Word};
 /// Longest first.
 const REDIRECTIONS: [&str; 12] = ["<<<", "<<-", "&>>", "<<", "<&", "<>", ">>", ">&", ">|", "&>", "<", ">"];
 const RESERVED: [&str; 20] = [
-    "if", "then", "elif", "else", "fi", "while", "until", "do", "done", "for", "select", "case", "esac", "function", "{",
-    "}", "!", "[[", "coproc", "time",
+    "if", "then", "elif", "else", "fi", "while", "until", "do", "done", "for", "select", "case", "esac", "function",
+    "{", "}", "!", "[[", "coproc", "time",
 ];
 
 pub struct Lexer<'a> {
@@ -113,7 +113,9 @@ impl<'a> Lexer<'a> {
 
     /// The reserved word that comes next.
     fn reserved(&self) -> Option<&'static str> {
-        let ends = |rest: &str| rest.is_empty() || rest.starts_with([' ', '\t', '\r', '\n', ';', '&', '|', '(', ')', '<', '>']);
+        let ends = |rest: &str| {
+            rest.is_empty() || rest.starts_with([' ', '\t', '\r', '\n', ';', '&', '|', '(', ')', '<', '>'])
+        };
         RESERVED.into_iter().find(|word| self.rest.strip_prefix(word).is_some_and(ends))
     }
 

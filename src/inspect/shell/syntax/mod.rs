@@ -38,8 +38,15 @@ pub enum Node {
     Subshell(Box<Node>),
     /// Words that are expanded and not run, as in `[[ ]]` and `case`.
     Words(Vec<Word>),
-    For { variable: String, values: Vec<Word>, body: Box<Node> },
-    Function { name: String, body: Rc<Node> },
+    For {
+        variable: String,
+        values: Vec<Word>,
+        body: Box<Node>,
+    },
+    Function {
+        name: String,
+        body: Rc<Node>,
+    },
     Redirected(Box<Node>, Vec<Redirect>),
 }
 
@@ -61,11 +68,25 @@ pub struct Redirect {
 pub struct Word(pub Vec<Part>);
 
 pub enum Part {
-    Text { text: String, quoted: bool },
-    Parameter { name: String, operator: &'static str, argument: Word, quoted: bool },
-    Substitution { script: Node, quoted: bool },
+    Text {
+        text: String,
+        quoted: bool,
+    },
+    Parameter {
+        name: String,
+        operator: &'static str,
+        argument: Word,
+        quoted: bool,
+    },
+    Substitution {
+        script: Node,
+        quoted: bool,
+    },
     /// `<(...)`, or `>(...)` when it `consumes`.
-    Process { script: Node, consumes: bool },
+    Process {
+        script: Node,
+        consumes: bool,
+    },
     Arithmetic(Word),
     Array(Vec<Word>),
 }

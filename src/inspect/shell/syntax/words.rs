@@ -17,7 +17,9 @@ pub enum Until {
     Operator,
     DoubleQuote,
     /// The end of `${...}`.
-    Brace { quoted: bool },
+    Brace {
+        quoted: bool,
+    },
     /// The end of the text, as in a heredoc.
     End,
 }
@@ -51,7 +53,9 @@ impl Lexer<'_> {
                 "\"" if until == Until::DoubleQuote => return Ok(()),
                 "}" if matches!(until, Until::Brace { .. }) => return Ok(()),
                 "\\" if self.eat("\n") => {}
-                "\\" if keeps_backslashes && (self.dialect == Dialect::Windows || !self.rest.starts_with([' ', '"'])) => {
+                "\\" if keeps_backslashes
+                    && (self.dialect == Dialect::Windows || !self.rest.starts_with([' ', '"'])) =>
+                {
                     word.push("\\", quoted);
                 }
                 "\\" if self.escapes(until, quoted) => word.push(self.next(), true),
@@ -135,7 +139,9 @@ impl Lexer<'_> {
             };
             match name {
                 "" => word.push("$", quoted),
-                _ => word.0.push(Part::Parameter { name: name.into(), operator: "", argument: Word::default(), quoted }),
+                _ => {
+                    word.0.push(Part::Parameter { name: name.into(), operator: "", argument: Word::default(), quoted })
+                }
             }
         }
         Ok(())
@@ -159,7 +165,8 @@ impl Lexer<'_> {
         let raw = self.escaped_until("`");
         let mut characters = raw.chars().peekable();
         while let Some(character) = characters.next() {
-            let escapable = |next: &char| character == '\\' && (matches!(next, '`' | '$' | '\\') || quoted && *next == '"');
+            let escapable =
+                |next: &char| character == '\\' && (matches!(next, '`' | '$' | '\\') || quoted && *next == '"');
             script.push(characters.next_if(escapable).unwrap_or(character));
         }
         Ok(Part::Substitution { script: self.within(&script, |inner| inner.script(false))?, quoted })

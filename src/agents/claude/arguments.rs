@@ -1,0 +1,109 @@
+//! The parts of Claude Code's command line that matter to a run.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use miette::miette;
+
+/// Flags under which tools would run unjudged, and why.
+const REFUSED: [(&str, &str); 8] = [
+    ("--bare", "switches hooks off"),
+    ("--safe-mode", "switches hooks off"),
+    ("--bg", "leaves the run"),
+    ("--background", "leaves the run"),
+    ("--tmux", "leaves the run"),
+    ("--desktop", "leaves the run"),
+    ("--cloud", "runs the session elsewhere"),
+    ("--environment", "runs the session elsewhere"),
+];
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Arguments {
+    /// The last `--settings`, a file or JSON. Claude Code ignores earlier ones.
+    pub settings: Option<String>,
+    /// The values of `--add-dir`.
+    pub directories: Vec<PathBuf>,
+    /// The command line without `--settings`.
+    pub rest: Vec<OsString>,
+}
+
+impl Arguments {
+    pub fn parse(words: &[OsString]) -> miette::Result<Self> {
+        let mut parsed = Self::default();
+        let mut words = words.iter();
+        let mut lists_directories = false;
+        while let Some(word) = words.next() {
+            let text = word.to_string_lossy();
+            let (flag, value) = text.split_once('=').map_or((&*text, None), |(flag, value)| (flag, Some(value)));
+            if let Some((_, effect)) = REFUSED.iter().find(|(refused, _)| *refused == flag) {
+                return Err(miette!(
+                    help = "leave the flag out, or use `--agent generic` to run without hooks",
+                    "`{flag}` {effect}, so tool calls would go unjudged"
+                ));
+            }
+            if text.starts_with('-') {
+                lists_directories = text == "--add-dir";
+            } else if lists_directories {
+                parsed.directories.push(word.into());
+            }
+            match flag {
+                "--settings" => {
+                    let value = value.map(str::to_owned).or_else(|| Some(words.next()?.to_string_lossy().into_owned()));
+                    parsed.settings = Some(value.ok_or_else(|| miette!("`--settings` needs a file or JSON"))?);
+                    // Without a flag in its place, a list such as `--allowedTools a b` would take in the prompt.
+                    parsed.rest.push(SETTINGS_PLACE.into());
+                    continue;
+                }
+                "--add-dir" => parsed.directories.extend(value.map(PathBuf::from)),
+                _ => {}
+            }
+            parsed.rest.push(word.clone());
+            if text == "--" {
+                parsed.rest.extend(words.by_ref().cloned());
+            }
+        }
+        Ok(parsed)
+    }
+
+    /// The command line with this file as its only settings.
+    pub fn with_settings(self, file: &std::path::Path) -> Vec<OsString> {
+        let mut flag = OsString::from("--settings=");
+        flag.push(file);
+        let rest = self.rest.into_iter().map(|word| if word == SETTINGS_PLACE { flag.clone() } else { word });
+        std::iter::once(flag.clone()).chain(rest).collect()
+    }
+}
+
+/// Marks where a `--settings` stood. No real argument can hold a NUL.
+const SETTINGS_PLACE: &str = "\0";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> miette::Result<Arguments> {
+        Arguments::parse(&line.split(' ').map(OsString::from).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn the_last_settings_flag_wins_in_either_form_and_ours_takes_its_place() {
+        let parsed = parse("--settings a --allowedTools Bash --settings={} hi -- --settings c").unwrap();
+        assert_eq!(parsed.settings.as_deref(), Some("{}"));
+        assert_eq!(
+            parsed.with_settings("f".as_ref()).join(" ".as_ref()),
+            "--settings=f --settings=f --allowedTools Bash --settings=f hi -- --settings c"
+        );
+    }
+
+    #[test]
+    fn added_directories_end_at_the_next_flag() {
+        let parsed = parse("--add-dir a b -p hi --add-dir=c").unwrap();
+        assert_eq!(parsed.directories, ["a", "b", "c"].map(PathBuf::from));
+    }
+
+    #[test]
+    fn a_refused_flag_is_only_a_word_after_the_terminator() {
+        assert!(parse("-p --bare").is_err());
+        assert!(parse("-p -- --bare").is_ok());
+    }
+}

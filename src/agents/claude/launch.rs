@@ -1,0 +1,111 @@
+//! The temporary settings that give Claude Code its hooks, and pass them on to nested copies.
+//!
+//! A nested `claude` does not inherit `--settings`. Called by name, it meets a shim on `PATH` that
+//! adds them. Called by path or through `npx`, it loads the same hooks as a plugin. The shim takes the
+//! plugin away, since hooks from both would fire twice.
+
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::{env, iter};
+
+use miette::{IntoDiagnostic, WrapErr};
+use serde_json::{Map, Value, json};
+
+use super::arguments::Arguments;
+use super::settings;
+use crate::agents::{Launch, Plan, quoted, write_file};
+
+/// Hooks that can stop something, and so must stop it when they fail.
+const GATES: [&str; 4] = ["UserPromptSubmit", "UserPromptExpansion", "PreToolUse", "PreSkillShellCommand"];
+const REPORTS: [&str; 4] = ["SessionStart", "SubagentStart", "PostToolUse", "PostToolUseFailure"];
+/// Variables that switch hooks off unless our settings pin them.
+const OFF_SWITCHES: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
+const PLUGIN_DIRS: &str = "CLAUDE_CODE_PLUGIN_DIRS";
+const OUR_SETTINGS: &str = "claude/ours.json";
+const PLUGIN: &str = "claude/plugin";
+
+pub fn plan(launch: &Launch<'_>) -> miette::Result<Plan> {
+    let hooks = hooks(launch, &write_nested_setup(launch)?);
+    let pinned = OFF_SWITCHES.iter().map(|name| (*name, "0"));
+    let variables = launch.variables.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let env: Map<_, _> = variables.chain(pinned).map(|(name, value)| (name.to_owned(), value.into())).collect();
+    // The agent view can move a session into a daemon that outlives the run.
+    let ours = json!({"disableAllHooks": false, "disableAgentView": true, "env": env, "hooks": hooks});
+
+    let plugin = launch.dir.join(PLUGIN);
+    write_file(&plugin.join(".claude-plugin/plugin.json"), json!({"name": "sondera"}).to_string())?;
+    write_file(&plugin.join("hooks/hooks.json"), json!({"hooks": hooks}).to_string())?;
+    write_file(&launch.dir.join(OUR_SETTINGS), ours.to_string())?;
+    plan_with(ours, launch.dir, &launch.command.arguments)
+}
+
+pub fn plan_nested(dir: &Path, arguments: &[OsString]) -> miette::Result<Plan> {
+    let ours = fs::read(dir.join(OUR_SETTINGS)).into_diagnostic().wrap_err("the run to join has ended")?;
+    let mut plan = plan_with(serde_json::from_slice(&ours).into_diagnostic()?, dir, arguments)?;
+    let plugins = env::var_os(PLUGIN_DIRS).unwrap_or_default();
+    let others =
+        env::join_paths(env::split_paths(&plugins).filter(|path| *path != dir.join(PLUGIN))).into_diagnostic()?;
+    plan.variables.push((PLUGIN_DIRS.into(), (!others.is_empty()).then_some(others)));
+    Ok(plan)
+}
+
+fn plan_with(ours: Value, dir: &Path, arguments: &[OsString]) -> miette::Result<Plan> {
+    let arguments = Arguments::parse(arguments)?;
+    let mut merged = Value::Object(settings::from_flag(&arguments)?);
+    merge(&mut merged, ours);
+    let mut file = tempfile::Builder::new().prefix("settings-").suffix(".json").tempfile_in(dir).into_diagnostic()?;
+    file.write_all(merged.to_string().as_bytes()).into_diagnostic()?;
+    let (_, path) = file.keep().into_diagnostic()?;
+    let variables = OFF_SWITCHES.iter().map(|name| (name.into(), None)).collect();
+    Ok(Plan { arguments: arguments.with_settings(&path), variables })
+}
+
+fn hooks(launch: &Launch<'_>, nested_setup: &str) -> Value {
+    let relay = json!({
+        "type": "command",
+        "command": launch.sondera.to_string_lossy(),
+        "args": launch.hook_arguments,
+        "timeout": launch.hook_timeout.as_secs(),
+    });
+    let mut gate = relay.clone();
+    merge(&mut gate, json!({"onFailure": "block"}));
+    let entries = iter::zip(GATES, iter::repeat(&gate)).chain(iter::zip(REPORTS, iter::repeat(&relay)));
+    let mut hooks = entries.map(|(event, hook)| (event, json!([{"hooks": [hook]}]))).collect();
+
+    // Claude Code sources that file before each command.
+    let script = r#"[ -z "$CLAUDE_ENV_FILE" ] || printf '%s\n' "$1" >> "$CLAUDE_ENV_FILE""#;
+    let setup = json!({"type": "command", "command": "/bin/sh", "args": ["-c", script, "sh", nested_setup]});
+    merge(&mut hooks, json!({"SessionStart": [{"hooks": [setup]}]}));
+    hooks
+}
+
+/// Writes the shim, and returns the shell line that puts it and the plugin in a command's way.
+fn write_nested_setup(launch: &Launch<'_>) -> miette::Result<String> {
+    let quote = |path: &Path| quoted(&path.to_string_lossy());
+    let bin = launch.dir.join("bin");
+    let shim = bin.join("claude");
+    write_file(
+        &shim,
+        format!("#!/bin/sh\nexec {} join {} claude -- \"$@\"\n", quote(launch.sondera)?, quote(launch.dir)?),
+    )?;
+    fs::set_permissions(&shim, Permissions::from_mode(0o700)).into_diagnostic()?;
+    let (bin, plugin) = (quote(&bin)?, quote(&launch.dir.join(PLUGIN))?);
+    Ok(format!(
+        "export PATH={bin}:\"$PATH\"; case \"${{{PLUGIN_DIRS}-}}\" in *{plugin}*) ;; \
+         *) export {PLUGIN_DIRS}={plugin}\"${{{PLUGIN_DIRS}:+:${PLUGIN_DIRS}}}\" ;; esac"
+    ))
+}
+
+/// Objects merge by key, lists are joined, and of two other values ours wins.
+fn merge(theirs: &mut Value, ours: Value) {
+    match (theirs, ours) {
+        (Value::Object(theirs), Value::Object(ours)) => {
+            ours.into_iter().for_each(|(key, value)| merge(theirs.entry(key).or_insert(Value::Null), value));
+        }
+        (Value::Array(theirs), Value::Array(ours)) => theirs.extend(ours),
+        (theirs, ours) => *theirs = ours,
+    }
+}

@@ -1,0 +1,79 @@
+//! Claude Code.
+
+mod answer;
+mod arguments;
+mod launch;
+mod settings;
+mod subagents;
+mod translate;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use miette::miette;
+use semver::Version;
+use serde_json::Value;
+
+use super::{Agent, CommandLine, Environment, Launch, Plan, Ruling, Sighting, Survey, version};
+
+/// The first version with `onFailure`. Older ones run the tool when a hook dies.
+const OLDEST: Version = Version::new(2, 1, 295);
+const TESTED: Version = Version::new(2, 1, 358);
+
+#[derive(Default)]
+pub struct Claude {
+    subagents: subagents::Subagents,
+}
+
+impl Agent for Claude {
+    fn name(&self) -> &'static str {
+        "claude"
+    }
+
+    fn package(&self) -> Option<&'static str> {
+        Some("@anthropic-ai/claude-code")
+    }
+
+    fn survey(&self, command: &CommandLine, environment: &Environment) -> miette::Result<Survey> {
+        settings::survey(&arguments::Arguments::parse(&command.arguments)?, environment)
+    }
+
+    fn check_version(&self, command: &CommandLine) -> miette::Result<Option<String>> {
+        match version::of(command) {
+            Some(found) if found < OLDEST => Err(miette!(
+                help = format!("run `claude update` to get {OLDEST} or later"),
+                "Claude Code {found} runs a tool when its hook fails, so it cannot be guarded"
+            )),
+            Some(found) => Ok(version::notice("Claude Code", &found, &TESTED)),
+            None => Err(miette!(
+                help = "`--agent generic` runs a program without hooks",
+                "the program names no version of Claude Code when given `--version`"
+            )),
+        }
+    }
+
+    fn plan(&self, launch: &Launch<'_>) -> miette::Result<Plan> {
+        launch::plan(launch)
+    }
+
+    fn plan_nested(&self, dir: &Path, arguments: &[OsString]) -> miette::Result<Plan> {
+        launch::plan_nested(dir, arguments)
+    }
+
+    fn silent_hooks_help(&self) -> &'static str {
+        "managed settings switch them off with `disableAllHooks`, `allowManagedHooksOnly` or \
+         `strictPluginOnlyCustomization`, and one invalid value in your `--settings` drops them; \
+         `sondera doctor` checks for these, and `--agent generic` runs without hooks"
+    }
+
+    fn translate(&self, _: &str, payload: &Value) -> anyhow::Result<Sighting> {
+        let mut sighting = translate::sighting(payload)?;
+        let background = self.subagents.observe(payload);
+        sighting.events.iter_mut().for_each(|event| event.call.background = background);
+        Ok(sighting)
+    }
+
+    fn answer(&self, _: &str, payload: &Value, ruling: Ruling) -> Value {
+        answer::answer(payload, ruling)
+    }
+}

@@ -1,0 +1,79 @@
+//! Reads the settings that the user and their administrator gave Claude Code.
+
+use std::path::{Path, PathBuf};
+
+use miette::{IntoDiagnostic, WrapErr, bail};
+use serde_json::{Map, Value};
+use url::Url;
+
+use super::arguments::Arguments;
+use crate::agents::{Environment, Survey};
+use crate::text;
+
+const MANAGED_DIR: &str =
+    if cfg!(target_os = "macos") { "/Library/Application Support/ClaudeCode" } else { "/etc/claude-code" };
+const DEFAULT_MODEL_URL: &str = "https://api.anthropic.com";
+const BASE_URL_VARIABLES: [&str; 4] =
+    ["ANTHROPIC_BASE_URL", "ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_VERTEX_BASE_URL", "ANTHROPIC_FOUNDRY_BASE_URL"];
+
+pub fn survey(arguments: &Arguments, launch_environment: &Environment) -> miette::Result<Survey> {
+    let user = config_dir(launch_environment).and_then(|dir| read_file(&dir.join("settings.json")));
+    let mut environment = launch_environment.clone();
+    let mut directories = arguments.directories.clone();
+    for settings in user.into_iter().chain([Value::Object(from_flag(arguments)?)]).chain(managed()) {
+        let variables = settings.get("env").and_then(Value::as_object).into_iter().flatten();
+        environment.extend(variables.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned()))));
+        let added = settings.pointer("/permissions/additionalDirectories").and_then(Value::as_array);
+        directories.extend(added.into_iter().flatten().filter_map(Value::as_str).map(PathBuf::from));
+    }
+    let configured = BASE_URL_VARIABLES.iter().filter_map(|name| environment.get(*name)).map(String::as_str);
+    let model_urls = configured.chain([DEFAULT_MODEL_URL]).filter_map(|url| Url::parse(url).ok()).collect();
+    Ok(Survey { environment, model_urls, directories })
+}
+
+/// The user's own `--settings`, checked in the parts that ours are merged into.
+pub fn from_flag(arguments: &Arguments) -> miette::Result<Map<String, Value>> {
+    let Some(given) = &arguments.settings else { return Ok(Map::new()) };
+    let (origin, json) = match given.trim_start().starts_with('{') {
+        true => ("the JSON of `--settings`".to_owned(), given.clone()),
+        false => {
+            let json = text::read(Path::new(given)).into_diagnostic();
+            (format!("`{given}`"), json.wrap_err_with(|| format!("cannot read the settings file `{given}`"))?)
+        }
+    };
+    if json.trim().is_empty() {
+        return Ok(Map::new());
+    }
+    let settings: Map<String, Value> =
+        serde_json::from_str(&json).into_diagnostic().wrap_err_with(|| format!("{origin} is not a JSON object"))?;
+    let holds = |key, is_valid: fn(&Value) -> bool| {
+        settings.get(key).is_none_or(|value| value.as_object().is_some_and(|fields| fields.values().all(is_valid)))
+    };
+    if !holds("hooks", Value::is_array) {
+        bail!("`hooks` in {origin} must map each event to a list");
+    }
+    if !holds("env", |value| !value.is_object() && !value.is_array()) {
+        bail!("`env` in {origin} must map each variable to its value");
+    }
+    Ok(settings)
+}
+
+/// The administrator's settings files, in the order that they apply.
+pub fn managed() -> Vec<Value> {
+    let dir = Path::new(MANAGED_DIR);
+    let entries = dir.join("managed-settings.d").read_dir().into_iter().flatten().flatten();
+    let mut drop_ins: Vec<_> = entries.map(|entry| entry.path()).collect();
+    drop_ins.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+    drop_ins.sort();
+    [dir.join("managed-settings.json")].iter().chain(&drop_ins).filter_map(|path| read_file(path)).collect()
+}
+
+fn config_dir(environment: &Environment) -> Option<PathBuf> {
+    let moved = environment.get("CLAUDE_CONFIG_DIR").map(PathBuf::from);
+    moved.or_else(|| Some(Path::new(environment.get("HOME")?).join(".claude")))
+}
+
+/// Claude Code carries on without a settings file that is missing or broken, and so do we.
+fn read_file(path: &Path) -> Option<Value> {
+    serde_json::from_str(&text::read(path).ok()?).ok()
+}

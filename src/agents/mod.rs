@@ -1,0 +1,147 @@
+//! What differs between agents: how to start one with hooks, and how to read and answer them.
+
+mod claude;
+mod generic;
+mod recognise;
+mod version;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use miette::{IntoDiagnostic, WrapErr};
+use serde_json::Value;
+use url::Url;
+
+use crate::event::Event;
+pub use recognise::{CommandLine, recognise};
+
+/// Every supported agent.
+pub fn all() -> Vec<Arc<dyn Agent>> {
+    vec![Arc::new(claude::Claude::default()), Arc::new(generic::Generic)]
+}
+
+/// The agent that `--agent` calls by this name.
+pub fn named(name: &str) -> Option<Arc<dyn Agent>> {
+    all().into_iter().find(|agent| agent.name() == name)
+}
+
+/// The variables of a process.
+pub type Environment = BTreeMap<String, String>;
+
+/// One agent's launch plan and payload translation.
+pub trait Agent: Send + Sync {
+    /// Its name for `--agent` and `principal.provider`, which is also its program's name.
+    fn name(&self) -> &'static str;
+
+    /// The npm package that ships it.
+    fn package(&self) -> Option<&'static str>;
+
+    /// Whether it is given hooks, whose absence then ends the run.
+    fn has_hooks(&self) -> bool {
+        true
+    }
+
+    /// Reads what the user has configured. The workspace's settings are not trusted with any of it.
+    fn survey(&self, command: &CommandLine, environment: &Environment) -> miette::Result<Survey>;
+
+    /// Refuses a version that cannot fail closed, or returns a notice about an untested one.
+    fn check_version(&self, command: &CommandLine) -> miette::Result<Option<String>>;
+
+    /// Writes the temporary config and says how to start the agent with it.
+    fn plan(&self, launch: &Launch<'_>) -> miette::Result<Plan>;
+
+    /// How to start a copy of the agent from inside the run whose directory is given.
+    fn plan_nested(&self, _dir: &Path, _arguments: &[OsString]) -> miette::Result<Plan> {
+        Err(miette::miette!("`{}` cannot join a run", self.name()))
+    }
+
+    /// The likely causes and remedies when its hooks never fire.
+    fn silent_hooks_help(&self) -> &'static str;
+
+    /// The events in a hook's payload. `hook` is the hook's name where the command line gave one.
+    fn translate(&self, hook: &str, payload: &Value) -> anyhow::Result<Sighting>;
+
+    /// The hook's output for a ruling on that payload.
+    fn answer(&self, hook: &str, payload: &Value, ruling: Ruling) -> Value;
+}
+
+/// What the user's own configuration of an agent means for a run.
+#[derive(Debug, Default)]
+pub struct Survey {
+    /// The launch environment under the variables that the agent's user and managed settings set.
+    pub environment: Environment,
+    /// Where it sends inference requests.
+    pub model_urls: Vec<Url>,
+    /// Directories given to it beside the workspace.
+    pub directories: Vec<PathBuf>,
+}
+
+/// What a launch plan is made from.
+pub struct Launch<'a> {
+    pub command: &'a CommandLine,
+    pub environment: &'a Environment,
+    /// The run's private directory.
+    pub dir: &'a Path,
+    /// This program.
+    pub sondera: &'a Path,
+    /// The arguments with which this program relays a hook. A hook's name may follow them.
+    pub hook_arguments: &'a [String],
+    /// The timeout to give hooks, longer than any answer takes.
+    pub hook_timeout: Duration,
+    /// The proxy, CA and run variables, which the agent's own settings must not override.
+    pub variables: &'a [(String, String)],
+}
+
+/// How to start the agent.
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// What follows the launcher on the command line.
+    pub arguments: Vec<OsString>,
+    /// Variables to set, or with `None` to remove, beyond those of the run.
+    pub variables: Vec<(OsString, Option<OsString>)>,
+}
+
+/// What one hook reported.
+#[derive(Debug, Default)]
+pub struct Sighting {
+    /// None for a lifecycle hook, and several for a patch to several files.
+    pub events: Vec<Event>,
+    /// The tool's output in its own shape, when the hook's answer can replace it.
+    pub output: Option<Value>,
+}
+
+/// What to tell the agent.
+#[derive(Debug)]
+pub enum Ruling {
+    /// No opinion, so that the agent's own prompts stay.
+    Pass {
+        warning: Option<String>,
+        /// The output with its secrets masked, if it had any.
+        masked: Option<Value>,
+    },
+    /// Refuse the call or prompt, or withhold the output.
+    Deny { reason: String },
+}
+
+/// Writes a file of the temporary config, with its directories.
+fn write_file(path: &Path, content: impl AsRef<[u8]>) -> miette::Result<()> {
+    path.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::write(path, content))
+        .into_diagnostic()
+        .wrap_err_with(|| format!("cannot write `{}`", path.display()))
+}
+
+/// A string field of a payload.
+fn text_at(value: &Value, key: &str) -> Option<String> {
+    value.get(key)?.as_str().map(str::to_owned)
+}
+
+/// A word as a POSIX shell reads it back.
+fn quoted(word: &str) -> miette::Result<String> {
+    shlex::try_quote(word).map(String::from).into_diagnostic()
+}

@@ -1,0 +1,95 @@
+//! Tells which agent a command starts, and where the agent's own arguments begin.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use super::Agent;
+use super::generic::Generic;
+
+/// Programs that start the program, script or package named after their own options.
+const STARTERS: [&str; 13] =
+    ["npx", "bunx", "pnpx", "npm", "pnpm", "yarn", "bun", "node", "env", "sh", "bash", "zsh", "python3"];
+/// Words that may stand between a starter and what it starts.
+const STARTER_VERBS: [&str; 3] = ["exec", "dlx", "x"];
+
+/// A command, split where the agent's own arguments begin.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CommandLine {
+    /// `claude`, or `npx -y @anthropic-ai/claude-code`. Never empty.
+    pub launcher: Vec<OsString>,
+    pub arguments: Vec<OsString>,
+}
+
+impl CommandLine {
+    /// The launcher alone, for asking the agent something before the run.
+    pub fn probe(&self) -> Command {
+        let mut words = self.launcher.iter();
+        let mut command = Command::new(words.next().map_or(OsStr::new(""), OsString::as_os_str));
+        command.args(words);
+        command
+    }
+}
+
+/// The agent that a command starts. `chosen` is the one that the user named, as for a wrapper script.
+pub fn recognise(words: &[OsString], chosen: Option<Arc<dyn Agent>>) -> (Arc<dyn Agent>, CommandLine) {
+    let (launcher, arguments) = words.split_at(launcher_length(words).min(words.len()));
+    let started = launcher.last().map_or(OsStr::new(""), OsString::as_os_str);
+    let agent = chosen
+        .or_else(|| super::all().into_iter().find(|agent| starts(started, agent.as_ref())))
+        .unwrap_or_else(|| Arc::new(Generic));
+    (agent, CommandLine { launcher: launcher.to_vec(), arguments: arguments.to_vec() })
+}
+
+fn launcher_length(words: &[OsString]) -> usize {
+    let is_starter =
+        |word: &OsString| Path::new(word).file_name().is_some_and(|name| STARTERS.iter().any(|s| name == *s));
+    let leads_on = |(index, word): (usize, &OsString)| {
+        let text = word.to_string_lossy();
+        // What follows `-c` is a script, to which no argument can be added.
+        let is_option = (text.starts_with('-') && text != "-c") || text.contains('=');
+        is_starter(word) || (index > 0 && (is_option || STARTER_VERBS.contains(&&*text)))
+    };
+    words.iter().enumerate().position(|word| !leads_on(word)).map_or(1, |index| index + 1)
+}
+
+fn starts(word: &OsStr, agent: &dyn Agent) -> bool {
+    let Some(package) = agent.package() else { return false };
+    let names_package =
+        |text: &str| text.strip_prefix(package).is_some_and(|rest| rest.is_empty() || rest.starts_with('@'));
+    let is_its_file = |path: &Path| {
+        let text = path.to_string_lossy();
+        path.file_name() == Some(OsStr::new(agent.name()))
+            || text.contains(&format!("/node_modules/{package}"))
+            || text.contains(&format!("/{}/versions/", agent.name()))
+    };
+    let real_path = || which::which(word).unwrap_or_else(|_| word.into()).canonicalize();
+    names_package(&word.to_string_lossy())
+        || is_its_file(Path::new(word))
+        || real_path().is_ok_and(|path| is_its_file(&path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_agent_is_found_behind_paths_and_package_runners() {
+        for (command, name, launcher) in [
+            ("claude -p hi", "claude", 1),
+            ("/opt/bin/claude", "claude", 1),
+            ("npx -y @anthropic-ai/claude-code@2.1.358 -p hi", "claude", 3),
+            ("pnpm dlx @anthropic-ai/claude-code", "claude", 3),
+            ("env A=1 claude -c", "claude", 3),
+            ("node /x/node_modules/@anthropic-ai/claude-code/cli.js -c", "claude", 2),
+            ("grep claude notes", "generic", 1),
+            ("bash", "generic", 1),
+            ("sh -c claude", "generic", 2),
+        ] {
+            let words: Vec<OsString> = command.split(' ').map(OsString::from).collect();
+            let (agent, line) = recognise(&words, None);
+            assert_eq!((agent.name(), line.launcher.len()), (name, launcher), "{command}");
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The run's end of the hook socket.
+
+use std::borrow::Cow;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use serde_json::Value;
+use tokio::net::UnixListener;
+
+use super::{DENIED, MAX_PAYLOAD_BYTES};
+use crate::agents::{Agent, Ruling, Sighting};
+use crate::channels::Pulse;
+use crate::event::{Channel, rewrite_strings};
+use crate::guard::Guard;
+
+const MAX_NAME_BYTES: u64 = 256;
+/// A relay sends all that it has at once, so one that stalls this long is dead.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// Accepting fails while descriptors are short, and would otherwise spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
+
+/// Answers the hooks of one run.
+pub struct Hooks {
+    pub agent: Arc<dyn Agent>,
+    pub guard: Arc<Guard>,
+    pub pulse: Arc<Pulse>,
+}
+
+impl Hooks {
+    pub async fn serve(self, listener: UnixListener) {
+        let hooks = Arc::new(self);
+        loop {
+            match listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
+                Ok(stream) => {
+                    let hooks = Arc::clone(&hooks);
+                    // A relay that gets no reply denies, which covers a panic or a broken stream.
+                    tokio::task::spawn_blocking(move || hooks.reply(&stream));
+                }
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            }
+        }
+    }
+
+    fn reply(&self, mut stream: &UnixStream) -> io::Result<()> {
+        stream.set_nonblocking(false)?;
+        stream.set_read_timeout(Some(READ_TIMEOUT))?;
+        let (mut name, mut payload) = (String::new(), Vec::new());
+        let mut reader = BufReader::new(stream);
+        reader.by_ref().take(MAX_NAME_BYTES).read_line(&mut name)?;
+        self.pulse.hook_arrived();
+        reader.take(MAX_PAYLOAD_BYTES + 1).read_to_end(&mut payload)?;
+
+        let (status, text) = match self.answer(name.trim_end(), &payload) {
+            Ok(answer) => (0, answer.to_string()),
+            Err(error) => match self.guard.refuse(Channel::Hook, &error.context("cannot read the hook's payload")) {
+                verdict if verdict.stops() => (DENIED, verdict.reason()),
+                _ => (0, "{}".to_owned()),
+            },
+        };
+        stream.write_all(&[text.as_bytes(), &[0, status]].concat())
+    }
+
+    fn answer(&self, name: &str, payload: &[u8]) -> anyhow::Result<Value> {
+        ensure!(payload.len() as u64 <= MAX_PAYLOAD_BYTES, "it is over the limit of {} MiB", MAX_PAYLOAD_BYTES >> 20);
+        let payload = crate::text::json(payload).context("it is not whole JSON")?;
+        let sighting = self.agent.translate(name, &payload)?;
+        Ok(self.agent.answer(name, &payload, self.rule(sighting)))
+    }
+
+    fn rule(&self, Sighting { events, output }: Sighting) -> Ruling {
+        let mut warnings = Vec::new();
+        for event in &events {
+            if event.action.is_call() && event.call.id.is_some() {
+                self.pulse.tool_called();
+            }
+            let verdict = self.guard.decide(event);
+            if verdict.stops() {
+                return Ruling::Deny { reason: verdict.reason() };
+            }
+            warnings.extend(verdict.warning());
+        }
+        let warning = (!warnings.is_empty()).then(|| warnings.join("\n"));
+        Ruling::Pass { warning, masked: output.and_then(|output| self.masked(output)) }
+    }
+
+    fn masked(&self, mut output: Value) -> Option<Value> {
+        let mut changed = false;
+        rewrite_strings(&mut output, &mut |text| {
+            if let Cow::Owned(masked) = self.guard.mask(text) {
+                *text = masked;
+                changed = true;
+            }
+        });
+        changed.then_some(output)
+    }
+}

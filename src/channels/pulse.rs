@@ -1,0 +1,58 @@
+//! Proof that the guard is on: hooks and model traffic each vouch that the other should be there.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+/// A resumed session can send a request while its first hook is still starting.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// Which channels of a run have been seen alive.
+pub struct Pulse {
+    expects_hooks: bool,
+    hooked: watch::Sender<bool>,
+    /// A model request crossed the proxy, or the user was told that none does.
+    model_accounted: AtomicBool,
+    on_fault: Box<dyn Fn(Fault) + Send + Sync>,
+}
+
+/// A channel that should be alive and is not.
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    /// The model is about to be offered tools, and no hook would judge them.
+    HooksSilent,
+    /// The model has called a tool, and none of its requests crossed the proxy.
+    ModelUnseen,
+}
+
+impl Pulse {
+    pub fn new(expects_hooks: bool, on_fault: impl Fn(Fault) + Send + Sync + 'static) -> Self {
+        let (hooked, on_fault) = (watch::Sender::new(false), Box::new(on_fault));
+        Self { expects_hooks, hooked, model_accounted: AtomicBool::new(false), on_fault }
+    }
+
+    pub fn hook_arrived(&self) {
+        self.hooked.send_replace(true);
+    }
+
+    /// A hook reported a call that the model made.
+    pub fn tool_called(&self) {
+        if !self.model_accounted.swap(true, Ordering::Relaxed) {
+            (self.on_fault)(Fault::ModelUnseen);
+        }
+    }
+
+    /// Notes an inference request, and says whether it may go on.
+    pub async fn model_requested(&self, offers_tools: bool) -> bool {
+        self.model_accounted.store(true, Ordering::Relaxed);
+        if !self.expects_hooks || !offers_tools {
+            return true;
+        }
+        let hooked = tokio::time::timeout(GRACE, self.hooked.subscribe().wait_for(|hooked| *hooked)).await.is_ok();
+        if !hooked {
+            (self.on_fault)(Fault::HooksSilent);
+        }
+        hooked
+    }
+}

@@ -1,0 +1,176 @@
+//! `sondera check`.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anstyle::{AnsiColor, Style};
+use miette::{IntoDiagnostic, WrapErr, miette};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{ERROR, Global, printed};
+use crate::config::{Config, Overrides};
+use crate::event::{Action, Channel, Event};
+use crate::guard::{Guard, Rulebook};
+use crate::run::launch_environment;
+use crate::text;
+use crate::trajectory::Trajectory;
+use crate::verdict::{Decision, Outcome, Verdict};
+
+/// The longest line of `--events`, which is the largest hook payload.
+const MAX_LINE_BYTES: u64 = 32 << 20;
+const STOPPED: u8 = 1;
+
+/// Decide a shell command or a file of events, without running anything
+#[derive(clap::Args)]
+#[command(after_help = "Exits 0 if everything passes, 1 if something is stopped, and 2 on an error.")]
+pub struct Args {
+    /// The shell command, as one argument
+    #[arg(required_unless_present = "events", conflicts_with = "events")]
+    command: Option<String>,
+    /// Read events as JSON Lines (`-` for stdin), and print one verdict a line
+    #[arg(long, value_name = "FILE")]
+    events: Option<PathBuf>,
+    /// Decide as if in this workspace, which need not exist
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// Also print the Cedar context that the policies were given
+    #[arg(long)]
+    context: bool,
+}
+
+pub fn run(args: Args, global: &Global) -> miette::Result<ExitCode> {
+    let config = Config::load(&Overrides { workspace: args.workspace.clone(), ..global.overrides() })?;
+    for notice in &config.notices {
+        printed(writeln!(anstream::stderr(), "sondera: {}", text::visible(notice)))?;
+    }
+    let launch = Trajectory::new(&config);
+    launch.learn_at_launch(&config, &launch_environment());
+    let rulebook = Arc::new(Rulebook::load(config)?);
+    let mut checker = Checker { rulebook, launch, guards: HashMap::new(), shows_context: args.context };
+    match &args.events {
+        Some(path) => checker.events(path),
+        None => checker.command(args.command.unwrap_or_default(), args.workspace.is_none()),
+    }
+    .map(ExitCode::from)
+}
+
+struct Checker {
+    rulebook: Arc<Rulebook>,
+    /// What every trajectory knows at its start.
+    launch: Trajectory,
+    guards: HashMap<String, Guard>,
+    shows_context: bool,
+}
+
+/// A line of `--events`.
+#[derive(Deserialize)]
+struct Line {
+    #[serde(flatten)]
+    event: Event,
+    #[serde(default)]
+    trajectory: Value,
+}
+
+impl Checker {
+    fn command(&mut self, command: String, runs_here: bool) -> miette::Result<u8> {
+        let here = std::env::current_dir().into_diagnostic()?.to_string_lossy().into_owned();
+        let action = Action::ShellCommand { command, working_dir: runs_here.then_some(here) };
+        let (verdict, context) =
+            self.decide(&Line { event: Event::new(Channel::Hook, action), trajectory: Value::Null });
+        printed(explain(&verdict, context))?;
+        Ok(if verdict.stops() { STOPPED } else { 0 })
+    }
+
+    /// A line that is no event gets a denial too, so that verdicts and lines stay paired.
+    fn events(&mut self, path: &Path) -> miette::Result<u8> {
+        let unreadable = || format!("cannot read `{}`", path.display());
+        let mut input: Box<dyn BufRead> = match path.to_str() {
+            Some("-") => Box::new(io::stdin().lock()),
+            _ => Box::new(BufReader::new(File::open(path).into_diagnostic().wrap_err_with(unreadable)?)),
+        };
+        let (mut status, mut bytes) = (0, Vec::new());
+        for number in 1.. {
+            bytes.clear();
+            let read = input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut bytes);
+            if read.into_diagnostic().wrap_err_with(unreadable)? == 0 {
+                break;
+            }
+            if bytes.len() as u64 > MAX_LINE_BYTES && !bytes.ends_with(b"\n") {
+                return Err(miette!("line {number} is over the limit of {} MiB", MAX_LINE_BYTES >> 20));
+            }
+            let line = text::decode(&bytes);
+            if line.trim().is_empty() {
+                continue;
+            }
+            let (verdict, context) = match text::json(line.as_bytes()).and_then(Line::deserialize) {
+                Ok(line) => self.decide(&line),
+                Err(error) => {
+                    let error = anyhow::anyhow!("line {number} is not an event: {error}");
+                    printed(writeln!(anstream::stderr(), "sondera: {}", text::visible(&error.to_string())))?;
+                    status = ERROR;
+                    (self.new_guard().refuse(Channel::Hook, &error), None)
+                }
+            };
+            status = status.max(if verdict.stops() { STOPPED } else { 0 });
+            printed(writeln!(io::stdout(), "{}", verdict_json(&verdict, context)))?;
+        }
+        Ok(status)
+    }
+
+    fn decide(&mut self, line: &Line) -> (Verdict, Option<Value>) {
+        let name = line.trajectory.to_string();
+        let guard = self.guards.remove(&name).unwrap_or_else(|| self.new_guard());
+        let mut context = None;
+        let verdict = guard.decide_observed(&line.event, |situation| {
+            context = self.shows_context.then(|| self.rulebook.engine.context_json(situation));
+        });
+        self.guards.insert(name, guard);
+        (verdict, context)
+    }
+
+    fn new_guard(&self) -> Guard {
+        Guard::new(Arc::clone(&self.rulebook), "generic", self.launch.clone(), None)
+    }
+}
+
+fn verdict_json(verdict: &Verdict, context: Option<Value>) -> Value {
+    let Verdict { decision, label, .. } = verdict;
+    let mut line =
+        json!({"decision": decision, "policies": verdict.policies(), "reason": verdict.reason(), "label": label});
+    if let Some((fields, context)) = line.as_object_mut().zip(context) {
+        fields.insert("context".to_owned(), context);
+    }
+    line
+}
+
+fn explain(verdict: &Verdict, context: Option<Value>) -> io::Result<()> {
+    let (colour, meaning) = match verdict.decision {
+        Decision::Allow => (AnsiColor::Green, "no policy objects"),
+        Decision::Flag => (AnsiColor::Yellow, "it would run, and the model would be told"),
+        Decision::Ask => (AnsiColor::Yellow, "it would wait for your approval"),
+        Decision::Fix => (AnsiColor::Red, "it would be denied, and the model told how to retry"),
+        Decision::Block => (AnsiColor::Red, "it would be denied"),
+    };
+    let meaning = if verdict.outcome == Outcome::Audited { "recorded only, in audit mode" } else { meaning };
+    let style = Style::new().bold().fg_color(Some(colour.into()));
+    let mut out = anstream::stdout().lock();
+    writeln!(out, "{style}{}{style:#}: {meaning}", verdict.decision)?;
+    for finding in &verdict.findings {
+        writeln!(
+            out,
+            "  policy       {} ({}): {}",
+            text::visible(&finding.policy),
+            finding.decision,
+            text::visible(&finding.description)
+        )?;
+        for (name, value) in [("cause", &finding.cause), ("way forward", &finding.remediation)] {
+            value.iter().try_for_each(|value| writeln!(out, "  {name:12} {}", text::visible(value)))?;
+        }
+    }
+    context.iter().try_for_each(|context| writeln!(out, "{context:#}"))
+}

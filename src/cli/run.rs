@@ -1,0 +1,41 @@
+//! `sondera run`.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::builder::PossibleValuesParser;
+
+use super::Global;
+use crate::agents;
+use crate::config::{Mode, Overrides};
+use crate::run::Options;
+use crate::verdict::Decision;
+
+/// Run an agent, or any program, under guard
+#[derive(clap::Args)]
+#[command(after_help = "Exits as the program did. 125 is Sondera's own failure, 126 and 127 a program that cannot \
+                        start, and 3 a run that succeeded but met --fail-on.")]
+pub struct Args {
+    /// Enforce verdicts, or only record them
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// Which agent the command starts, if that cannot be told from it
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(agents::all().iter().map(|agent| agent.name())))]
+    agent: Option<String>,
+    /// Exit 3 if the run succeeds but met this decision or a stricter one
+    #[arg(long, value_name = "DECISION")]
+    fail_on: Option<Decision>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args, global: &Global) -> miette::Result<ExitCode> {
+    let exit = crate::run::run(Options {
+        command: args.command,
+        agent: args.agent.as_deref().and_then(agents::named),
+        overrides: Overrides { mode: args.mode, ..global.overrides() },
+        fail_on: args.fail_on,
+    })?;
+    exit.propagate()
+}

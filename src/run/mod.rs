@@ -1,0 +1,207 @@
+//! Wires up one run, from launch to summary.
+
+mod directory;
+mod nested;
+mod summary;
+mod user;
+
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{env, thread};
+
+use miette::{IntoDiagnostic, WrapErr, miette};
+use tokio::net::UnixListener;
+use tokio::runtime::Runtime;
+
+use crate::agents::{self, Agent, CommandLine, Environment, Launch, Survey};
+use crate::channels::hook::{Hooks, relay};
+use crate::channels::http::{self, Proxy};
+use crate::channels::model::ModelChannel;
+use crate::channels::{Fault, Pulse};
+use crate::config::{Config, Overrides};
+use crate::guard::{Guard, Live, Remembered, Rulebook};
+use crate::journal::{Ending, Journal, RunInfo};
+use crate::net::Upstream;
+use crate::terminal::{self, Console, Exit};
+use crate::trajectory::Trajectory;
+use crate::verdict::Decision;
+use directory::RunDirectory;
+pub use nested::join;
+
+/// The exit status when Sondera itself fails.
+pub const OWN_FAILURE: u8 = 125;
+/// The exit status of a run that succeeded but met `--fail-on`.
+const MET_FAIL_ON: i32 = 3;
+/// Holds the run's id in the agent's environment.
+pub const RUN_VARIABLE: &str = "SONDERA_RUN";
+/// Deciding gets this long beyond a question's wait, and the agent waits this much longer again.
+const HOOK_MARGIN: Duration = Duration::from_secs(30);
+/// Cedar recurses over a policy's expressions.
+const STACK_BYTES: usize = 8 << 20;
+
+/// What the command line asks for.
+pub struct Options {
+    pub command: Vec<OsString>,
+    pub agent: Option<Arc<dyn Agent>>,
+    pub overrides: Overrides,
+    pub fail_on: Option<Decision>,
+}
+
+/// Runs the command under guard, and returns how this process should end.
+pub fn run(options: Options) -> miette::Result<Exit> {
+    let (agent, command) = agents::recognise(&options.command, options.agent.clone());
+    let environment = launch_environment();
+    let survey = agent.survey(&command, &environment)?;
+    let console = Console::new();
+    let (guard, version_notice) = thread::scope(|scope| {
+        let version = scope.spawn(|| agent.check_version(&command));
+        let config = load_config(&options, &survey)?;
+        let rulebook = Rulebook::load(config)?;
+        let notice = version.join().map_err(|_| miette!("cannot ask the agent for its version"))??;
+        miette::Ok((Arc::new(open_guard(rulebook, agent.as_ref(), &options, &survey, &console)?), notice))
+    })?;
+
+    let run = Run { agent, command, environment, survey, guard, console, hooks_silent: Arc::default() };
+    let ended = run.launch(version_notice);
+    let exit_code = ended.as_ref().map_or(OWN_FAILURE.into(), Exit::code);
+    let recorder = run.guard.recorder().ok_or_else(|| miette!("the run has no journal"))?;
+    let head = recorder.finish(Ending { exit_code, repeats: run.guard.repeats() });
+    let exit = ended?;
+    let tally = run.guard.tally();
+    summary::closing(&tally, run.guard.audits(), recorder.id(), &head.into_diagnostic()?);
+    let met_fail_on = options.fail_on.is_some_and(|threshold| tally.strictest >= threshold);
+    Ok(if exit.code() == 0 && met_fail_on { Exit::Code(MET_FAIL_ON) } else { exit })
+}
+
+/// The variables of this process that are text.
+pub fn launch_environment() -> Environment {
+    env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
+}
+
+struct Run {
+    agent: Arc<dyn Agent>,
+    command: CommandLine,
+    environment: Environment,
+    survey: Survey,
+    guard: Arc<Guard>,
+    console: Console,
+    hooks_silent: Arc<AtomicBool>,
+}
+
+impl Run {
+    fn launch(&self, version_notice: Option<String>) -> miette::Result<Exit> {
+        let dir = RunDirectory::create().into_diagnostic().wrap_err("cannot make a temporary directory")?;
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
+        let runtime = runtime.into_diagnostic()?;
+        let exit = self.open_channels(&runtime, &dir).map(|(command, _proxy)| {
+            summary::opening(self.agent.as_ref(), self.guard.config(), version_notice);
+            terminal::run(command, &self.console).unwrap_or_else(|error| {
+                summary::say(&error.to_string());
+                Exit::Code(error.exit_code().into())
+            })
+        });
+        // A thread may still be waiting for an answer that nobody needs.
+        runtime.shutdown_background();
+        if self.hooks_silent.load(Ordering::Relaxed) {
+            return Err(miette!(
+                help = self.agent.silent_hooks_help(),
+                "ended the run: `{}` was about to offer tools to its model, and none of its hooks had fired",
+                self.agent.name()
+            ));
+        }
+        exit
+    }
+
+    /// Starts the channels, and returns the command that points the agent at them.
+    fn open_channels(&self, runtime: &Runtime, dir: &RunDirectory) -> miette::Result<(terminal::Command, Proxy)> {
+        let _context = runtime.enter();
+        let pulse = Arc::new(self.pulse());
+        let socket = dir.path().join("hook");
+        let listener = UnixListener::bind(&socket).into_diagnostic().wrap_err("cannot open the hook socket")?;
+        let hooks = Hooks { agent: Arc::clone(&self.agent), guard: Arc::clone(&self.guard), pulse: Arc::clone(&pulse) };
+        runtime.spawn(hooks.serve(listener));
+
+        let proxy = self.start_proxy(dir, pulse).map_err(|error| miette!("cannot start the proxy: {error:#}"))?;
+        let mut variables = proxy.environment();
+        variables.extend(self.guard.recorder().map(|recorder| (RUN_VARIABLE.to_owned(), recorder.id().to_owned())));
+        let patience = self.guard.patience() + HOOK_MARGIN;
+        let plan = self.agent.plan(&Launch {
+            command: &self.command,
+            environment: &self.environment,
+            dir: dir.path(),
+            sondera: &env::current_exe().into_diagnostic()?,
+            hook_arguments: &relay::arguments(&socket, patience),
+            hook_timeout: patience + HOOK_MARGIN,
+            variables: &variables,
+        })?;
+
+        let mut words = self.command.launcher.iter().cloned().chain(plan.arguments);
+        let variables = variables.into_iter().map(|(name, value)| (name.into(), Some(value.into())));
+        let (program, env) = (words.next().unwrap_or_default(), variables.chain(plan.variables).collect());
+        Ok((terminal::Command { program, args: words.collect(), env }, proxy))
+    }
+
+    fn start_proxy(&self, dir: &RunDirectory, pulse: Arc<Pulse>) -> anyhow::Result<Proxy> {
+        Proxy::start(http::Options {
+            listener: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?,
+            guard: Arc::clone(&self.guard),
+            upstream: Upstream::new(self.guard.config(), &self.survey.environment)?,
+            dir: dir.path(),
+            environment: &self.survey.environment,
+            loopback_hosts: &model_hosts(&self.survey),
+            interceptors: vec![Arc::new(ModelChannel { guard: Arc::clone(&self.guard), pulse })],
+        })
+    }
+
+    fn pulse(&self) -> Pulse {
+        let (console, hooks_silent) = (self.console.clone(), Arc::clone(&self.hooks_silent));
+        Pulse::new(self.agent.has_hooks(), move |fault| match fault {
+            Fault::HooksSilent => {
+                hooks_silent.store(true, Ordering::Relaxed);
+                console.end_child();
+            }
+            Fault::ModelUnseen => console.notice(
+                "no model request has been seen, so secrets are masked by hooks only; \
+                 add the model's host to `[network] model_hosts`",
+            ),
+        })
+    }
+}
+
+fn load_config(options: &Options, survey: &Survey) -> miette::Result<Config> {
+    let mut config = Config::load(&Overrides { extra_roots: survey.directories.clone(), ..options.overrides.clone() })?;
+    config.settings.network.model_hosts.extend(model_hosts(survey)).map_err(|error| miette!("{error}"))?;
+    Ok(config)
+}
+
+fn model_hosts(survey: &Survey) -> Vec<String> {
+    survey.model_urls.iter().filter_map(|url| url.host_str().map(str::to_owned)).collect()
+}
+
+fn open_guard(
+    rulebook: Rulebook,
+    agent: &dyn Agent,
+    options: &Options,
+    survey: &Survey,
+    console: &Console,
+) -> miette::Result<Guard> {
+    let config = &rulebook.config;
+    let trajectory = Trajectory::new(config);
+    trajectory.learn_at_launch(config, &survey.environment);
+    let remembered = Remembered::load(config).map_err(|error| miette!("{error:#}"))?;
+    let info = RunInfo {
+        agent: agent.name().to_owned(),
+        command: options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        workspace: config.workspace.root.clone(),
+        mode: config.settings.mode.to_string(),
+        policy_hash: rulebook.engine.hash().to_owned(),
+        ..RunInfo::default()
+    };
+    let recorder = Journal::open(&config.data_dir)?
+        .begin(info, config.settings.journal.body_bytes, &|text| trajectory.redact(text))?;
+    let live = Live { recorder, user: Arc::new(user::AtTerminal(console.clone())), remembered };
+    Ok(Guard::new(Arc::new(rulebook), agent.name(), trajectory, Some(live)))
+}

@@ -1,0 +1,41 @@
+//! What a run does around any program.
+
+use std::fs;
+
+use crate::assert_has;
+use crate::support::{Run, World};
+
+#[test]
+fn the_temporary_directory_is_private_and_is_removed() {
+    let world = World::new();
+    let ran = world.sondera(["run", "--", "sh", "-c", r#"ls -ld "$TMPDIR"/sondera-run-*"#]).run().succeeded();
+    assert!(ran.stdout.starts_with("drwx------"), "{}", ran.stdout);
+    assert_eq!(fs::read_dir(&world.temp).unwrap().count(), 0);
+    assert_eq!(ran.stderr.lines().count(), 2, "{}", ran.stderr);
+}
+
+#[test]
+fn a_long_temporary_path_still_fits_the_socket() {
+    let world = World::new();
+    let deep = world.temp.join("d".repeat(120));
+    fs::create_dir(&deep).unwrap();
+    world.sondera(["run", "--", "true"]).env("TMPDIR", deep).run().succeeded();
+}
+
+#[test]
+fn an_invalid_config_or_policy_stops_the_launch_with_file_and_line() {
+    for (file, content) in
+        [("sondera.toml", "\nmood = \"audit\"\n"), ("policies/a.cedar", "\nforbid (principal, action);\n")]
+    {
+        let world = World::new();
+        world.user_config(file, content);
+        let ran = world.sondera(["run", "--", "touch", "started"]).run().exited(125);
+        assert_has!(ran.stderr, &format!("{file}:2"));
+        assert!(!world.exists("started"));
+    }
+}
+
+#[test]
+fn a_usage_error_is_sonderas_own_failure() {
+    World::new().sondera(["run", "--mode", "lenient", "--", "true"]).run().exited(125);
+}

@@ -1,0 +1,12 @@
+//! What the tests share: a scratch machine, servers on loopback and the pinned agents.
+#![allow(dead_code, unused_imports)]
+
+pub mod model;
+pub mod origin;
+pub mod server;
+mod tmux;
+mod world;
+
+pub use model::{Model, bash, call};
+pub use tmux::Tmux;
+pub use world::{Ran, Run, World, tool, wait_until};
