@@ -78,6 +78,18 @@ pub struct Survey {
     pub model_urls: Vec<Url>,
     /// Directories given to it beside the workspace.
     pub directories: Vec<PathBuf>,
+    /// The MCP servers that it reaches over HTTP.
+    pub mcp_servers: Vec<McpServer>,
+}
+
+/// An MCP server that speaks streamable HTTP or SSE.
+#[derive(Clone, Debug, PartialEq)]
+pub struct McpServer {
+    /// Its key in the agent's configuration.
+    pub name: String,
+    pub url: Url,
+    /// The workspace configures it, so it is recognised but not trusted as a destination.
+    pub from_project: bool,
 }
 
 /// What a launch plan is made from.
@@ -92,8 +104,19 @@ pub struct Launch<'a> {
     pub hook_arguments: &'a [String],
     /// The timeout to give hooks, longer than any answer takes.
     pub hook_timeout: Duration,
+    /// The arguments with which this program stands in front of an MCP server. See [`Self::mcp_shim`].
+    pub shim_arguments: &'a [String],
     /// The proxy, CA and run variables, which the agent's own settings must not override.
     pub variables: &'a [(String, String)],
+}
+
+impl Launch<'_> {
+    /// The words to put in front of a stdio MCP server's program and arguments. The server gets
+    /// the proxy and CA variables from the run, so the agent need not pass any on.
+    pub fn mcp_shim(&self, server_name: &str) -> Vec<String> {
+        let program = self.sondera.to_string_lossy().into_owned();
+        [&[program], self.shim_arguments, &[server_name.to_owned()]].concat()
+    }
 }
 
 /// How to start the agent.

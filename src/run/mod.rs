@@ -135,6 +135,7 @@ impl Run {
             sondera: &env::current_exe().into_diagnostic()?,
             hook_arguments: &relay::arguments(&socket, patience),
             hook_timeout: patience + HOOK_MARGIN,
+            shim_arguments: &["shim".to_owned(), dir.path().join("mcp").to_string_lossy().into_owned()],
             variables: &variables,
         })?;
 

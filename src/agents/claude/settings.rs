@@ -28,7 +28,7 @@ pub fn survey(arguments: &Arguments, launch_environment: &Environment) -> miette
     }
     let configured = BASE_URL_VARIABLES.iter().filter_map(|name| environment.get(*name)).map(String::as_str);
     let model_urls = configured.chain([DEFAULT_MODEL_URL]).filter_map(|url| Url::parse(url).ok()).collect();
-    Ok(Survey { environment, model_urls, directories })
+    Ok(Survey { environment, model_urls, directories, mcp_servers: Vec::new() })
 }
 
 /// The user's own `--settings`, checked in the parts that ours are merged into.
