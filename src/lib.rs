@@ -8,6 +8,7 @@ mod agents;
 mod channels;
 mod cli;
 mod config;
+mod doctor;
 mod event;
 mod guard;
 mod inspect;

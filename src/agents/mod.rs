@@ -3,11 +3,13 @@
 mod claude;
 mod generic;
 mod recognise;
+pub mod shims;
 mod version;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,6 +61,21 @@ pub trait Agent: Send + Sync {
         Err(miette::miette!("`{}` cannot join a run", self.name()))
     }
 
+    /// Whether this argument, given alone, starts no session, so that a shim need not guard it.
+    fn is_upkeep(&self, argument: &str) -> bool {
+        matches!(argument, "--version" | "--help")
+    }
+
+    /// What on this machine would keep its hooks from firing.
+    fn obstacles(&self) -> Vec<Obstacle> {
+        Vec::new()
+    }
+
+    /// Its managed settings that relay every hook to a run, and with `require_run` deny tools outside one.
+    fn managed_settings(&self, _sondera: &Path, _require_run: bool) -> Option<Value> {
+        None
+    }
+
     /// The likely causes and remedies when its hooks never fire.
     fn silent_hooks_help(&self) -> &'static str;
 
@@ -90,6 +107,12 @@ pub struct McpServer {
     pub url: Url,
     /// The workspace configures it, so it is recognised but not trusted as a destination.
     pub from_project: bool,
+}
+
+/// A reason why an agent's hooks would not fire.
+pub struct Obstacle {
+    pub cause: String,
+    pub remedy: &'static str,
 }
 
 /// What a launch plan is made from.
@@ -157,6 +180,11 @@ fn write_file(path: &Path, content: impl AsRef<[u8]>) -> miette::Result<()> {
         .and_then(|()| fs::write(path, content))
         .into_diagnostic()
         .wrap_err_with(|| format!("cannot write `{}`", path.display()))
+}
+
+fn write_script(path: &Path, script: &str) -> miette::Result<()> {
+    write_file(path, script)?;
+    fs::set_permissions(path, Permissions::from_mode(0o755)).into_diagnostic()
 }
 
 /// A string field of a payload.

@@ -1,12 +1,13 @@
 //! Tells which agent a command starts, and where the agent's own arguments begin.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use super::Agent;
 use super::generic::Generic;
+use super::{Agent, shims};
 
 /// Programs that start the program, script or package named after their own options.
 const STARTERS: [&str; 13] =
@@ -30,6 +31,14 @@ impl CommandLine {
         command.args(words);
         command
     }
+
+    /// The file that the launcher starts.
+    pub fn locate(&self) -> io::Result<PathBuf> {
+        let program = Path::new(self.launcher.first().map_or(OsStr::new(""), OsString::as_os_str));
+        let is_unusable = program.components().count() > 1 && program.exists();
+        let kind = if is_unusable { io::ErrorKind::PermissionDenied } else { io::ErrorKind::NotFound };
+        shims::real_program(program.as_os_str()).ok_or(kind.into())
+    }
 }
 
 /// The agent that a command starts. `chosen` is the one that the user named, as for a wrapper script.
@@ -39,7 +48,11 @@ pub fn recognise(words: &[OsString], chosen: Option<Arc<dyn Agent>>) -> (Arc<dyn
     let agent = chosen
         .or_else(|| super::all().into_iter().find(|agent| starts(started, agent.as_ref())))
         .unwrap_or_else(|| Arc::new(Generic));
-    (agent, CommandLine { launcher: launcher.to_vec(), arguments: arguments.to_vec() })
+    let past_shim = |word: &OsString| match shims::intercepts(word) {
+        true => shims::real_program(word).map_or_else(|| word.clone(), OsString::from),
+        false => word.clone(),
+    };
+    (agent, CommandLine { launcher: launcher.iter().map(past_shim).collect(), arguments: arguments.to_vec() })
 }
 
 fn launcher_length(words: &[OsString]) -> usize {

@@ -45,12 +45,12 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> miette::Result<ExitCode> {
     let config = Config::load(&Overrides { workspace: args.workspace.clone(), ..global.overrides() })?;
-    for notice in &config.notices {
-        printed(writeln!(anstream::stderr(), "sondera: {}", text::visible(notice)))?;
-    }
     let launch = Trajectory::new(&config);
     launch.learn_at_launch(&config, &launch_environment());
     let rulebook = Arc::new(Rulebook::load(config)?);
+    for notice in rulebook.notices() {
+        printed(writeln!(anstream::stderr(), "sondera: {}", text::visible(notice)))?;
+    }
     let mut checker = Checker { rulebook, launch, guards: HashMap::new(), shows_context: args.context };
     match &args.events {
         Some(path) => checker.events(path),

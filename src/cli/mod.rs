@@ -2,15 +2,22 @@
 
 mod approvals;
 mod check;
+mod doctor;
 mod join;
+mod launch;
+mod managed_settings;
+mod manual;
 mod run;
+mod shims;
 
 use std::env;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand};
+use miette::{IntoDiagnostic, WrapErr};
 
 use crate::channels::hook;
 use crate::config::{Config, Overrides};
@@ -33,6 +40,14 @@ enum Command {
     Run(run::Args),
     Check(check::Args),
     Approvals(approvals::Args),
+    Doctor(doctor::Args),
+    Shims(shims::Args),
+    ManagedSettings(managed_settings::Args),
+    Completions(manual::Completions),
+    #[command(hide = true)]
+    Man(manual::Man),
+    #[command(hide = true)]
+    Launch(launch::Args),
     #[command(hide = true)]
     Join(join::Args),
 }
@@ -74,17 +89,37 @@ fn parse_and_run(usage_failure: u8) -> ExitCode {
     };
     // A wrapped line would split the paths and commands that a message tells the user to copy.
     miette::set_hook(Box::new(|_| Box::new(miette::MietteHandlerOpts::new().wrap_lines(false).build()))).ok();
-    let failure = if matches!(command, Command::Run(_) | Command::Join(_)) { crate::run::OWN_FAILURE } else { ERROR };
+    let failure = if matches!(command, Command::Run(_) | Command::Launch(_) | Command::Join(_)) {
+        crate::run::OWN_FAILURE
+    } else {
+        ERROR
+    };
     let result = match command {
         Command::Run(args) => run::run(args, &global),
         Command::Check(args) => check::run(args, &global),
         Command::Approvals(args) => approvals::run(args, &global),
+        Command::Doctor(args) => doctor::run(args, &global),
+        Command::Shims(args) => shims::run(args),
+        Command::ManagedSettings(args) => managed_settings::run(args),
+        Command::Completions(args) => manual::completions(args),
+        Command::Man(args) => manual::man(args),
+        Command::Launch(args) => launch::run(args, &global),
         Command::Join(args) => join::run(args),
     };
     result.unwrap_or_else(|report| {
         writeln!(anstream::stderr(), "sondera:\n{report:?}").ok();
         ExitCode::from(failure)
     })
+}
+
+fn agent_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(crate::agents::all().iter().map(|agent| agent.name()))
+}
+
+/// This program as it was called. A package manager keeps that link in place, and moves its target with each upgrade.
+fn installed_path() -> miette::Result<PathBuf> {
+    let called = which::which(env::args_os().next().unwrap_or_default()).into_diagnostic();
+    std::path::absolute(called.wrap_err("cannot find this program's path")?).into_diagnostic()
 }
 
 /// The result of printing. A reader that has seen enough, such as `head`, is no failure.

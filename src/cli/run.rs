@@ -3,8 +3,6 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::builder::PossibleValuesParser;
-
 use super::Global;
 use crate::agents;
 use crate::config::{Mode, Overrides};
@@ -20,7 +18,7 @@ pub struct Args {
     #[arg(long)]
     mode: Option<Mode>,
     /// Which agent the command starts, if that cannot be told from it
-    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(agents::all().iter().map(|agent| agent.name())))]
+    #[arg(long, value_name = "NAME", value_parser = super::agent_names())]
     agent: Option<String>,
     /// Exit 3 if the run succeeds but met this decision or a stricter one
     #[arg(long, value_name = "DECISION")]

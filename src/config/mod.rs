@@ -107,6 +107,11 @@ impl Config {
         entitled.flat_map(|layer| layer.files(SourceKind::Certificates)).cloned().collect()
     }
 
+    /// Every dotted key.
+    pub fn keys(&self) -> impl Iterator<Item = &'static str> {
+        self.origins.keys().copied()
+    }
+
     /// The layers that gave a dotted key, such as `network.deny`, its value.
     pub fn origins(&self, key: &str) -> impl Iterator<Item = &Layer> {
         self.origins.get(key).into_iter().flatten().filter_map(|&position| self.layers.get(position))

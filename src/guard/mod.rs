@@ -47,6 +47,11 @@ impl Rulebook {
         inspector.signatures().validate()?;
         Ok(Self { config, inspector, engine })
     }
+
+    /// What was ignored, and why, for the user to read.
+    pub fn notices(&self) -> impl Iterator<Item = &String> {
+        self.config.notices.iter().chain(self.engine.notices())
+    }
 }
 
 /// What a live run adds to a guard.
@@ -107,6 +112,10 @@ impl Guard {
         self.config().settings.mode == Mode::Audit
     }
 
+    pub fn rulebook(&self) -> &Rulebook {
+        &self.rulebook
+    }
+
     pub fn config(&self) -> &Config {
         &self.rulebook.config
     }
@@ -152,7 +161,14 @@ impl Guard {
         let key = ledger::Key::of(event);
         let place = self.ledger.lock().place(event, &key);
         let flow = self.trajectory.assess(event, &facts);
-        let situation = Situation { event, facts: &facts, flow: &flow, step: place.step(), provider: self.provider };
+        let situation = Situation {
+            event,
+            facts: &facts,
+            flow: &flow,
+            step: place.step(),
+            provider: self.provider,
+            classification: None,
+        };
         observe(&situation);
 
         let mut verdict = self.verdict(self.rulebook.engine.decide(&situation), place.step());

@@ -106,6 +106,11 @@ impl Upstream {
         connection.map(|connection| connection.stream).map_err(|error| Error::new(target, &*error))
     }
 
+    /// The upstream proxy for HTTPS.
+    pub fn proxy(&self) -> Option<&Target> {
+        self.0.dialer.routes.https.as_ref().map(|proxy| &proxy.server)
+    }
+
     pub fn roots(&self) -> &Roots {
         &self.0.dialer.roots
     }

@@ -18,7 +18,7 @@ const FOR_HTTPS: [&str; 6] = ["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PR
 const FOR_HTTP: [&str; 6] = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY", "https_proxy", "HTTPS_PROXY"];
 
 pub struct Routes {
-    https: Option<ProxyServer>,
+    pub https: Option<ProxyServer>,
     http: Option<ProxyServer>,
     no_proxy: Vec<Exception>,
     resolve: HashMap<String, (IpAddr, Option<u16>)>,

@@ -25,7 +25,7 @@ use crate::config::{Config, Overrides};
 use crate::guard::{Guard, Live, Remembered, Rulebook};
 use crate::journal::{Ending, Journal, RunInfo};
 use crate::net::Upstream;
-use crate::terminal::{self, Console, Exit};
+use crate::terminal::{self, Console, Exit, LaunchError};
 use crate::trajectory::Trajectory;
 use crate::verdict::Decision;
 use directory::RunDirectory;
@@ -43,6 +43,7 @@ const HOOK_MARGIN: Duration = Duration::from_secs(30);
 const STACK_BYTES: usize = 8 << 20;
 
 /// What the command line asks for.
+#[derive(Default)]
 pub struct Options {
     pub command: Vec<OsString>,
     pub agent: Option<Arc<dyn Agent>>,
@@ -53,6 +54,10 @@ pub struct Options {
 /// Runs the command under guard, and returns how this process should end.
 pub fn run(options: Options) -> miette::Result<Exit> {
     let (agent, command) = agents::recognise(&options.command, options.agent.clone());
+    if let Err(cause) = command.locate() {
+        let program = command.probe().get_program().to_string_lossy().into_owned();
+        return Ok(not_started(&LaunchError::Program { program, cause }));
+    }
     let environment = launch_environment();
     let survey = agent.survey(&command, &environment)?;
     let console = Console::new();
@@ -61,12 +66,12 @@ pub fn run(options: Options) -> miette::Result<Exit> {
         let config = load_config(&options, &survey)?;
         let rulebook = Rulebook::load(config)?;
         let notice = version.join().map_err(|_| miette!("cannot ask the agent for its version"))??;
-        miette::Ok((Arc::new(open_guard(rulebook, agent.as_ref(), &options, &survey, &console)?), notice))
+        Ok::<_, miette::Report>((Arc::new(open_guard(rulebook, agent.as_ref(), &options, &survey, &console)?), notice))
     })?;
 
     let run = Run { agent, command, environment, survey, guard, console, hooks_silent: Arc::default() };
     let ended = run.launch(version_notice);
-    let exit_code = ended.as_ref().map_or(OWN_FAILURE.into(), Exit::code);
+    let exit_code = ended.as_ref().map_or(OWN_FAILURE.into(), |exit| exit.code());
     let recorder = run.guard.recorder().ok_or_else(|| miette!("the run has no journal"))?;
     let head = recorder.finish(Ending { exit_code, repeats: run.guard.repeats() });
     let exit = ended?;
@@ -97,11 +102,8 @@ impl Run {
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
         let runtime = runtime.into_diagnostic()?;
         let exit = self.open_channels(&runtime, &dir).map(|(command, _proxy)| {
-            summary::opening(self.agent.as_ref(), self.guard.config(), version_notice);
-            terminal::run(command, &self.console).unwrap_or_else(|error| {
-                summary::say(&error.to_string());
-                Exit::Code(error.exit_code().into())
-            })
+            summary::opening(self.agent.as_ref(), self.guard.rulebook(), version_notice);
+            terminal::run(command, &self.console).unwrap_or_else(|error| not_started(&error))
         });
         // A thread may still be waiting for an answer that nobody needs.
         runtime.shutdown_background();
@@ -128,6 +130,7 @@ impl Run {
         let mut variables = proxy.environment();
         variables.extend(self.guard.recorder().map(|recorder| (RUN_VARIABLE.to_owned(), recorder.id().to_owned())));
         let patience = self.guard.patience() + HOOK_MARGIN;
+        variables.push(relay::variable(&socket, patience));
         let plan = self.agent.plan(&Launch {
             command: &self.command,
             environment: &self.environment,
@@ -170,6 +173,11 @@ impl Run {
             ),
         })
     }
+}
+
+fn not_started(error: &LaunchError) -> Exit {
+    summary::say(&error.to_string());
+    Exit::Code(error.exit_code().into())
 }
 
 fn load_config(options: &Options, survey: &Survey) -> miette::Result<Config> {

@@ -5,19 +5,19 @@ use std::io::Write;
 use anstyle::Style;
 
 use crate::agents::Agent;
-use crate::config::Config;
-use crate::guard::Tally;
+use crate::guard::{Rulebook, Tally};
 use crate::text;
 
 /// How many policies the summary names.
 const LISTED_POLICIES: usize = 8;
 
-pub fn opening(agent: &dyn Agent, config: &Config, version_notice: Option<String>) {
+pub fn opening(agent: &dyn Agent, rulebook: &Rulebook, version_notice: Option<String>) {
+    let config = &rulebook.config;
     let channels =
         if agent.has_hooks() { "hooks, HTTP, MCP and model traffic" } else { "HTTP and model traffic, no hooks" };
     let layers: Vec<_> = config.layers.iter().map(|layer| layer.kind.to_string()).collect();
     say(&format!("{} mode for {}: {channels} (policies: {})", config.settings.mode, agent.name(), layers.join(", ")));
-    config.notices.iter().chain(&version_notice).for_each(|notice| say(notice));
+    rulebook.notices().chain(&version_notice).for_each(|notice| say(notice));
 }
 
 pub fn closing(tally: &Tally, audits: bool, run: &str, head: &str) {

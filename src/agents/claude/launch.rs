@@ -5,22 +5,21 @@
 //! plugin away, since hooks from both would fire twice.
 
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::{env, iter};
+use std::{env, fs};
 
 use miette::{IntoDiagnostic, WrapErr};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::arguments::Arguments;
-use super::settings;
-use crate::agents::{Launch, Plan, quoted, write_file};
+use super::{managed, settings};
+use crate::agents::{Launch, Plan, quoted, write_file, write_script};
 
 /// Hooks that can stop something, and so must stop it when they fail.
-const GATES: [&str; 4] = ["UserPromptSubmit", "UserPromptExpansion", "PreToolUse", "PreSkillShellCommand"];
-const REPORTS: [&str; 4] = ["SessionStart", "SubagentStart", "PostToolUse", "PostToolUseFailure"];
+pub const GATES: [&str; 4] = ["UserPromptSubmit", "UserPromptExpansion", "PreToolUse", "PreSkillShellCommand"];
+pub const REPORTS: [&str; 4] = ["SessionStart", "SubagentStart", "PostToolUse", "PostToolUseFailure"];
 /// Variables that switch hooks off unless our settings pin them.
 const OFF_SWITCHES: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
 const PLUGIN_DIRS: &str = "CLAUDE_CODE_PLUGIN_DIRS";
@@ -64,16 +63,10 @@ fn plan_with(ours: Value, dir: &Path, arguments: &[OsString]) -> miette::Result<
 }
 
 fn hooks(launch: &Launch<'_>, nested_setup: &str) -> Value {
-    let relay = json!({
-        "type": "command",
-        "command": launch.sondera.to_string_lossy(),
-        "args": launch.hook_arguments,
-        "timeout": launch.hook_timeout.as_secs(),
-    });
-    let mut gate = relay.clone();
-    merge(&mut gate, json!({"onFailure": "block"}));
-    let entries = iter::zip(GATES, iter::repeat(&gate)).chain(iter::zip(REPORTS, iter::repeat(&relay)));
-    let mut hooks = entries.map(|(event, hook)| (event, json!([{"hooks": [hook]}]))).collect();
+    let managed = settings::managed();
+    let events = GATES.into_iter().chain(REPORTS).filter(|event| !managed::relays(&managed, event));
+    let relay = |event| hook(event, launch.sondera, launch.hook_arguments, launch.hook_timeout.as_secs());
+    let mut hooks = events.map(|event| (event, json!([{"hooks": [relay(event)]}]))).collect();
 
     // Claude Code sources that file before each command.
     let script = r#"[ -z "$CLAUDE_ENV_FILE" ] || printf '%s\n' "$1" >> "$CLAUDE_ENV_FILE""#;
@@ -82,16 +75,25 @@ fn hooks(launch: &Launch<'_>, nested_setup: &str) -> Value {
     hooks
 }
 
+/// One hook in exec form, which needs no shell.
+pub fn hook(event: &str, sondera: &Path, arguments: &[impl Serialize], timeout: u64) -> Value {
+    let mut hook =
+        json!({"type": "command", "command": sondera.to_string_lossy(), "args": arguments, "timeout": timeout});
+    if GATES.contains(&event) {
+        merge(&mut hook, json!({"onFailure": "block"}));
+    }
+    hook
+}
+
 /// Writes the shim, and returns the shell line that puts it and the plugin in a command's way.
 fn write_nested_setup(launch: &Launch<'_>) -> miette::Result<String> {
     let quote = |path: &Path| quoted(&path.to_string_lossy());
     let bin = launch.dir.join("bin");
     let shim = bin.join("claude");
-    write_file(
+    write_script(
         &shim,
-        format!("#!/bin/sh\nexec {} join {} claude -- \"$@\"\n", quote(launch.sondera)?, quote(launch.dir)?),
+        &format!("#!/bin/sh\nexec {} join {} claude -- \"$@\"\n", quote(launch.sondera)?, quote(launch.dir)?),
     )?;
-    fs::set_permissions(&shim, Permissions::from_mode(0o700)).into_diagnostic()?;
     let (bin, plugin) = (quote(&bin)?, quote(&launch.dir.join(PLUGIN))?);
     Ok(format!(
         "export PATH={bin}:\"$PATH\"; case \"${{{PLUGIN_DIRS}-}}\" in *{plugin}*) ;; \

@@ -3,6 +3,7 @@
 mod answer;
 mod arguments;
 mod launch;
+mod managed;
 mod settings;
 mod subagents;
 mod translate;
@@ -14,7 +15,7 @@ use miette::miette;
 use semver::Version;
 use serde_json::Value;
 
-use super::{Agent, CommandLine, Environment, Launch, Plan, Ruling, Sighting, Survey, version};
+use super::{Agent, CommandLine, Environment, Launch, Obstacle, Plan, Ruling, Sighting, Survey, version};
 
 /// The first version with `onFailure`. Older ones run the tool when a hook dies.
 const OLDEST: Version = Version::new(2, 1, 295);
@@ -58,6 +59,18 @@ impl Agent for Claude {
 
     fn plan_nested(&self, dir: &Path, arguments: &[OsString]) -> miette::Result<Plan> {
         launch::plan_nested(dir, arguments)
+    }
+
+    fn is_upkeep(&self, argument: &str) -> bool {
+        matches!(argument, "--version" | "-v" | "--help" | "-h" | "update" | "upgrade" | "install")
+    }
+
+    fn obstacles(&self) -> Vec<Obstacle> {
+        managed::obstacles()
+    }
+
+    fn managed_settings(&self, sondera: &Path, require_run: bool) -> Option<Value> {
+        Some(managed::snippet(sondera, require_run))
     }
 
     fn silent_hooks_help(&self) -> &'static str {

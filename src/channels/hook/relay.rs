@@ -1,5 +1,6 @@
 //! `sondera hook SOCKET SECONDS [NAME]`. It runs twice a tool call, so it starts no runtime and parses nothing.
 
+use std::env;
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
@@ -10,14 +11,34 @@ use std::time::Duration;
 
 use super::{DENIED, MAX_PAYLOAD_BYTES};
 
+/// Holds `SECONDS:SOCKET` for the hooks in an agent's managed settings, whose arguments are the same in every run.
+const ADDRESS_VARIABLE: &str = "SONDERA_HOOK";
+const OUTSIDE_A_RUN: &str = "Your administrator allows this agent's tools only under Sondera. \
+                             Start it again with `sondera run --` in front.\n";
+
 /// The arguments that make this program relay a hook, and deny if no answer comes within `patience`.
 pub fn arguments(socket: &Path, patience: Duration) -> Vec<String> {
     vec!["hook".to_owned(), socket.to_string_lossy().into_owned(), patience.as_secs().to_string()]
 }
 
+/// The variable from which `hook --require-run` and `hook --if-run` learn the same.
+pub fn variable(socket: &Path, patience: Duration) -> (String, String) {
+    (ADDRESS_VARIABLE.to_owned(), format!("{}:{}", patience.as_secs(), socket.display()))
+}
+
 /// Relays standard input, given the arguments after `hook`.
-pub fn main(arguments: impl Iterator<Item = OsString>) -> ExitCode {
-    let (status, text) = exchange(arguments).unwrap_or_else(|error| {
+pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
+    let first = arguments.next().unwrap_or_default();
+    let reply = match (first.to_str(), env::var(ADDRESS_VARIABLE)) {
+        (Some("--require-run"), Err(_)) => Ok((DENIED, OUTSIDE_A_RUN.into())),
+        (Some("--if-run"), Err(_)) => io::copy(&mut io::stdin(), &mut io::sink()).map(|_| (0, Vec::new())),
+        (Some("--require-run" | "--if-run"), Ok(address)) => {
+            let (seconds, socket) = address.split_once(':').unwrap_or_default();
+            exchange(socket.as_ref(), seconds, arguments.next())
+        }
+        _ => exchange(first.as_ref(), &arguments.next().unwrap_or_default().to_string_lossy(), arguments.next()),
+    };
+    let (status, text) = reply.unwrap_or_else(|error| {
         (DENIED, format!("Sondera blocked this, because its run gave no answer: {error}\n").into_bytes())
     });
     let printed = match status {
@@ -27,12 +48,10 @@ pub fn main(arguments: impl Iterator<Item = OsString>) -> ExitCode {
     ExitCode::from(printed.map_or(DENIED, |()| status))
 }
 
-fn exchange(mut arguments: impl Iterator<Item = OsString>) -> io::Result<(u8, Vec<u8>)> {
-    let socket = arguments.next();
-    let patience = arguments.next().and_then(|seconds| seconds.to_str()?.parse().ok()).map(Duration::from_secs);
-    let (socket, patience) =
-        socket.zip(patience).ok_or_else(|| io::Error::other("`sondera run` did not start this hook"))?;
-    let mut message = arguments.next().unwrap_or_default().into_encoded_bytes();
+fn exchange(socket: &Path, seconds: &str, name: Option<OsString>) -> io::Result<(u8, Vec<u8>)> {
+    let patience = seconds.parse().map(Duration::from_secs);
+    let patience = patience.map_err(|_| io::Error::other("`sondera run` did not start this hook"))?;
+    let mut message = name.unwrap_or_default().into_encoded_bytes();
     message.push(b'\n');
     io::stdin().take(MAX_PAYLOAD_BYTES + 1).read_to_end(&mut message)?;
 

@@ -1,0 +1,54 @@
+//! Sondera's hooks in Claude Code's managed settings, where they outlive `allowManagedHooksOnly` and fire outside a run.
+
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use super::launch::{GATES, REPORTS};
+use super::settings;
+use crate::agents::Obstacle;
+
+/// The hooks that object outside a run: those that stop a tool, and the one whose objection the user sees.
+const ENFORCERS: [&str; 3] = ["PreToolUse", "PreSkillShellCommand", "SessionStart"];
+/// Managed settings cannot follow `[approvals] timeout_seconds`. The relay keeps its own, shorter deadline.
+const TIMEOUT_SECONDS: u64 = 86_400;
+const REQUIRE_RUN: [&str; 2] = ["hook", "--require-run"];
+const IF_RUN: [&str; 2] = ["hook", "--if-run"];
+
+/// The settings for an administrator to install.
+pub fn snippet(sondera: &Path, require_run: bool) -> Value {
+    let entry = |event: &str| {
+        let arguments = if require_run && ENFORCERS.contains(&event) { REQUIRE_RUN } else { IF_RUN };
+        let hook = super::launch::hook(event, sondera, &arguments, TIMEOUT_SECONDS);
+        (event.to_owned(), json!([{"hooks": [hook]}]))
+    };
+    json!({"hooks": GATES.into_iter().chain(REPORTS).map(entry).collect::<Map<_, _>>()})
+}
+
+/// Whether managed settings relay this event already, so that a hook of the run would be a second one.
+pub fn relays(managed: &[Value], event: &str) -> bool {
+    let groups = managed.iter().filter_map(|settings| settings.get("hooks")?.get(event)?.as_array()).flatten();
+    let for_all_tools = groups.filter(|group| group.get("matcher").is_none());
+    let hooks = for_all_tools.filter_map(|group| group.get("hooks")?.as_array()).flatten();
+    hooks.filter_map(|hook| hook.get("args")).any(|given| *given == json!(REQUIRE_RUN) || *given == json!(IF_RUN))
+}
+
+/// The managed settings under which no hook of Sondera's would fire.
+pub fn obstacles() -> Vec<Obstacle> {
+    let managed = settings::managed();
+    let is_on = |key: &str| match managed.iter().rev().find_map(|settings| settings.get(key)) {
+        Some(Value::Array(surfaces)) => surfaces.iter().any(|surface| surface == "hooks"),
+        value => value == Some(&Value::Bool(true)),
+    };
+    let is_relayed = GATES.into_iter().chain(REPORTS).all(|event| relays(&managed, event));
+    let add_snippet = "add the output of `sondera managed-settings claude` to the managed settings";
+    [
+        ("disableAllHooks", false, "remove it; `allowManagedHooksOnly` also stops users' hooks"),
+        ("allowManagedHooksOnly", is_relayed, add_snippet),
+        ("strictPluginOnlyCustomization", is_relayed, add_snippet),
+    ]
+    .into_iter()
+    .filter(|(key, is_harmless, _)| is_on(key) && !is_harmless)
+    .map(|(key, _, remedy)| Obstacle { cause: format!("its managed settings set `{key}`"), remedy })
+    .collect()
+}

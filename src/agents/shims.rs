@@ -1,0 +1,66 @@
+//! Launcher shims: scripts named after the agents, which put plain `claude` under Sondera when they lead `PATH`.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use miette::{IntoDiagnostic, WrapErr, miette};
+
+use super::{quoted, write_script};
+
+/// Starts the program that its first argument names, for editors and SDKs that bundle their own agent.
+pub const WRAPPER: &str = "sondera-wrap";
+/// How every shim begins, and so how one is told from an agent.
+const HEADER: &str = "#!/bin/sh\n# A Sondera launcher shim.\n";
+
+/// Writes a shim for every agent and the wrapper. Nothing is written if that would replace another program.
+pub fn install(dir: &Path, sondera: &Path) -> miette::Result<Vec<PathBuf>> {
+    if let Some(taken) = paths(dir).iter().find(|path| path.symlink_metadata().is_ok() && !is_shim(path)) {
+        return Err(miette!(
+            help = "give the shims a directory of their own, and put it first on `PATH`",
+            "`{}` exists and is not a shim",
+            taken.display()
+        ));
+    }
+    let sondera = quoted(&sondera.to_string_lossy())?;
+    for name in names() {
+        let program = if name == WRAPPER { "" } else { name };
+        write_script(&dir.join(name), &format!("{HEADER}exec {sondera} launch -- {program} \"$@\"\n"))?;
+    }
+    Ok(paths(dir))
+}
+
+/// Removes the shims in a directory, and nothing else.
+pub fn remove(dir: &Path) -> miette::Result<Vec<PathBuf>> {
+    let shims: Vec<_> = paths(dir).into_iter().filter(|path| is_shim(path)).collect();
+    for path in &shims {
+        fs::remove_file(path).into_diagnostic().wrap_err_with(|| format!("cannot remove `{}`", path.display()))?;
+    }
+    Ok(shims)
+}
+
+/// Whether a program's name or path leads to a shim.
+pub fn intercepts(program: &OsStr) -> bool {
+    which::which(program).is_ok_and(|path| is_shim(&path))
+}
+
+/// The program that a name or path would lead to if there were no shims.
+pub fn real_program(program: &OsStr) -> Option<PathBuf> {
+    let name = if intercepts(program) { Path::new(program).file_name()? } else { program };
+    which::which_all(name).ok()?.find(|path| !is_shim(path))
+}
+
+fn names() -> Vec<&'static str> {
+    let agents = super::all().into_iter().filter(|agent| agent.has_hooks());
+    agents.map(|agent| agent.name()).chain([WRAPPER]).collect()
+}
+
+fn paths(dir: &Path) -> Vec<PathBuf> {
+    names().into_iter().map(|name| dir.join(name)).collect()
+}
+
+fn is_shim(path: &Path) -> bool {
+    let mut start = [0; HEADER.len()];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == HEADER.as_bytes()
+}

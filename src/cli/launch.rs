@@ -1,0 +1,26 @@
+//! `sondera launch -- PROGRAM ARGUMENTS`, which the launcher shims call.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
+
+use super::Global;
+use crate::agents;
+use crate::run::{Options, RUN_VARIABLE};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(required = true, last = true)]
+    command: Vec<OsString>,
+}
+
+/// As `run`, but it steps aside inside a run, and for upkeep such as the update that a refused version needs.
+pub fn run(args: Args, global: &Global) -> miette::Result<ExitCode> {
+    let (agent, line) = agents::recognise(&args.command, None);
+    let is_upkeep = matches!(&line.arguments[..], [only] if agent.is_upkeep(&only.to_string_lossy()));
+    if (is_upkeep || env::var_os(RUN_VARIABLE).is_some()) && line.locate().is_ok() {
+        return Err(miette::miette!("cannot start the agent: {}", line.probe().args(&line.arguments).exec()));
+    }
+    crate::run::run(Options { command: args.command, overrides: global.overrides(), ..Options::default() })?.propagate()
+}
