@@ -2,7 +2,7 @@
 //! each shell command in turn, and then prints what the model was told.
 #![allow(dead_code, clippy::indexing_slicing, clippy::print_stdout, clippy::unwrap_used)]
 
-#[path = "../tests/it/support/model.rs"]
+#[path = "../tests/it/support/model/mod.rs"]
 mod model;
 #[path = "../tests/it/support/server.rs"]
 mod server;

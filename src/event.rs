@@ -229,6 +229,8 @@ pub struct Call {
     pub recursive: Option<bool>,
     /// What an edit replaces, from which the file's next content follows.
     pub replacements: Option<Vec<Replacement>>,
+    /// The file that a write moves into place. The write's `content` is then only what the call adds.
+    pub moved_from: Option<String>,
     pub mcp: Option<McpTool>,
     pub skill: Option<String>,
     /// The kind of subagent that the call starts.

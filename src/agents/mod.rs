@@ -2,6 +2,7 @@
 
 mod claude;
 mod generic;
+pub mod patch;
 mod recognise;
 pub mod shims;
 mod version;

@@ -62,8 +62,9 @@ impl Inspector {
                 facts.touches.push(touch(Operation::Read, path));
             }
             Action::FileWrite { path, content } => {
-                let emptied = content.trim().is_empty().then_some("emptied");
-                facts.touches.push(touch(Operation::Write, path).with_traits(emptied));
+                let sources: Vec<_> = event.call.moved_from.iter().map(|from| self.site.absolute(from, &cwd)).collect();
+                let emptied = (content.trim().is_empty() && sources.is_empty()).then_some("emptied");
+                facts.touches.push(Touch { sources, ..touch(Operation::Write, path) }.with_traits(emptied));
             }
             Action::FileEdit { path, .. } => facts.touches.push(touch(Operation::Edit, path)),
             Action::FileDelete { path } => facts.touches.push(touch(Operation::Delete, path)),

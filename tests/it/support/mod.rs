@@ -1,12 +1,14 @@
 //! What the tests share: a scratch machine, servers on loopback and the pinned agents.
 #![allow(dead_code, unused_imports)]
 
+mod agents;
 pub mod model;
 pub mod origin;
 pub mod server;
 mod tmux;
 mod world;
 
+pub use agents::Agent;
 pub use model::{Model, bash, call};
 pub use tmux::Tmux;
 pub use world::{Ran, Run, World, tool, wait_until};
