@@ -1,5 +1,6 @@
 //! What the guard answers.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
 
@@ -33,13 +34,13 @@ impl Verdict {
 
     /// The ids of the policies that matched, each once.
     pub fn policies(&self) -> Vec<&str> {
-        let mut ids = Vec::new();
-        for finding in &self.findings {
-            if !ids.contains(&finding.policy.as_str()) {
-                ids.push(finding.policy.as_str());
-            }
-        }
-        ids
+        self.each_policy().map(|finding| finding.policy.as_str()).collect()
+    }
+
+    /// The first finding of each policy that matched.
+    pub fn each_policy(&self) -> impl Iterator<Item = &Finding> {
+        let mut seen = HashSet::new();
+        self.findings.iter().filter(move |finding| seen.insert(finding.policy.as_str()))
     }
 
     /// The policy, the cause and the way forward, for the model or a person. Empty on a plain allow.

@@ -3,12 +3,18 @@
 mod approvals;
 mod check;
 mod doctor;
+mod export;
 mod join;
 mod launch;
+mod log;
 mod managed_settings;
 mod manual;
+mod replay;
+mod report;
 mod run;
+mod runs;
 mod shims;
+mod verify;
 
 use std::env;
 use std::io::{self, Write};
@@ -39,6 +45,12 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Check(check::Args),
+    Runs(runs::Args),
+    Log(log::Args),
+    Report(report::Args),
+    Replay(replay::Args),
+    Verify(verify::Args),
+    Export(export::Args),
     Approvals(approvals::Args),
     Doctor(doctor::Args),
     Shims(shims::Args),
@@ -97,6 +109,12 @@ fn parse_and_run(usage_failure: u8) -> ExitCode {
     let result = match command {
         Command::Run(args) => run::run(args, &global),
         Command::Check(args) => check::run(args, &global),
+        Command::Runs(args) => runs::run(args),
+        Command::Log(args) => log::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Replay(args) => replay::run(args, &global),
+        Command::Verify(args) => verify::run(args),
+        Command::Export(args) => export::run(args, &global),
         Command::Approvals(args) => approvals::run(args, &global),
         Command::Doctor(args) => doctor::run(args, &global),
         Command::Shims(args) => shims::run(args),

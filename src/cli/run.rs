@@ -1,6 +1,7 @@
 //! `sondera run`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Global;
@@ -23,6 +24,9 @@ pub struct Args {
     /// Exit 3 if the run succeeds but met this decision or a stricter one
     #[arg(long, value_name = "DECISION")]
     fail_on: Option<Decision>,
+    /// Write a report when the run ends: .html, .md, .sarif or .json. May be given several times
+    #[arg(long = "report", value_name = "FILE")]
+    reports: Vec<PathBuf>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -34,6 +38,7 @@ pub fn run(args: Args, global: &Global) -> miette::Result<ExitCode> {
         agent: args.agent.as_deref().and_then(agents::named),
         overrides: Overrides { mode: args.mode, ..global.overrides() },
         fail_on: args.fail_on,
+        reports: args.reports,
     })?;
     exit.propagate()
 }

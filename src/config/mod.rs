@@ -72,11 +72,11 @@ struct Places {
 
 impl Config {
     pub fn load(overrides: &Overrides) -> Result<Self, Report> {
-        let base = directories::BaseDirs::new().ok_or_else(|| miette!(help = "set `HOME`", "no home directory"))?;
+        let base = base_dirs()?;
         let places = Places {
             home: base.home_dir().to_owned(),
             user: base.config_dir().join("sondera"),
-            data: base.data_dir().join("sondera"),
+            data: data_dir()?,
             managed: MANAGED_DIR.into(),
             administrator: 0,
         };
@@ -174,4 +174,13 @@ impl Config {
         }
         Ok(Self { settings, layers, workspace, home, user_dir, data_dir, notices, origins })
     }
+}
+
+/// Where the journal is kept, for commands that need no configuration.
+pub fn data_dir() -> Result<PathBuf, Report> {
+    Ok(base_dirs()?.data_dir().join("sondera"))
+}
+
+fn base_dirs() -> Result<directories::BaseDirs, Report> {
+    directories::BaseDirs::new().ok_or_else(|| miette!(help = "set `HOME`", "no home directory"))
 }

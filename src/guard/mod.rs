@@ -29,7 +29,7 @@ use ledger::{Ledger, Place};
 pub use remembered::{Approval, Remembered};
 
 /// The policy named by a denial for which no policy could be consulted.
-const FAILURE: &str = "sondera-failure";
+pub const FAILURE: &str = "sondera-failure";
 /// The kind under which the journal keeps a conversation's label.
 const CONVERSATION_LABEL: &str = "conversation-label";
 

@@ -101,10 +101,14 @@ pub struct RunInfo {
     pub agent: String,
     pub command: Vec<String>,
     pub workspace: PathBuf,
+    /// The other directories that counted as the workspace.
+    pub roots: Vec<PathBuf>,
     pub mode: String,
     pub policy_hash: String,
     /// The hosts that were taken for the model's, which policy treats apart.
     pub model_hosts: Vec<String>,
+    /// Where it was to be exported.
+    pub collector: Option<String>,
     pub sandbox: bool,
     pub untrusted: bool,
 }

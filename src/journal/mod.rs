@@ -22,9 +22,10 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension};
 pub use self::error::Error;
 use self::error::{At, Fault};
 pub use self::format::{Counts, Ending, Entry, Record, RunInfo, Start};
-pub use self::read::{Run, Status, Stored};
+pub use self::read::{Run, Status, Stored, short_id};
 pub use self::recorder::Recorder;
 pub use self::retention::Retention;
+pub use self::scrub::scrubbed;
 pub use self::time::Time;
 pub use self::verify::Verification;
 

@@ -28,8 +28,12 @@ pub struct Run {
 
 impl Run {
     pub fn short_id(&self) -> &str {
-        self.id.get(..SHORT_ID).unwrap_or(&self.id)
+        short_id(&self.id)
     }
+}
+
+pub fn short_id(id: &str) -> &str {
+    id.get(..SHORT_ID).unwrap_or(id)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,8 @@ use std::fs::{self, File, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, SyncSender};
-use std::thread;
+use std::time::Duration;
+use std::{io, thread};
 
 use nix::unistd::{User, gethostname, getuid};
 use parking_lot::{Mutex, MutexGuard};
@@ -13,12 +14,15 @@ use rusqlite::TransactionBehavior;
 use super::error::{At, Error, Fault};
 use super::format::{self, Counts, End, Ending, Record, RunInfo, Start};
 use super::scrub::{self, Mask};
-use super::{Journal, LOCK_TIMEOUT, Time};
+use super::{Journal, LIVE_DIRECTORY, LOCK_TIMEOUT, Time};
 use crate::event::Event;
 use crate::verdict::Verdict;
 
 /// Records between two checkpoints. Each adds about five pages to the write-ahead log.
 const CHECKPOINT_INTERVAL: i64 = 128;
+/// SQLite reuses the log only when a checkpoint has caught up, which steady writing never lets it do by itself.
+const LONGEST_LOG: i64 = 4096;
+const CHECKPOINT_PATIENCE: Duration = Duration::from_millis(50);
 
 /// Appends to one run. What it has accepted survives a kill of the process.
 pub struct Recorder {
@@ -46,8 +50,7 @@ impl Journal {
         getrandom::fill(&mut random).map_err(|error| Fault::Unusable(error.to_string())).at(&path)?;
         let id = hex::encode(random);
 
-        let live = OpenOptions::new().write(true).create_new(true).mode(0o600).open(self.live_file(&id)).at(&path)?;
-        live.lock().at(&path)?;
+        let live = self.mark_live(&id).at(&path)?;
         let checkpoints = self.checkpoint_in_background()?;
         let mut chain =
             Chain { journal: self, length: 0, head: id.clone(), counts: Counts::default(), live: Some(live) };
@@ -64,6 +67,26 @@ impl Journal {
         Ok(Recorder { id, path, body_bytes, chain: Mutex::new(chain), checkpoints })
     }
 
+    fn mark_live(&self, run: &str) -> io::Result<File> {
+        // Keeps the sweep away from a file that exists and is not yet locked.
+        let directory = File::open(self.directory.join(LIVE_DIRECTORY))?;
+        directory.lock_shared()?;
+        let live = OpenOptions::new().write(true).create_new(true).mode(0o600).open(self.live_file(run))?;
+        live.lock()?;
+        Ok(live)
+    }
+
+    /// Moves the write-ahead log into the file, and empties it if it is `longest` pages or more and nobody is using it.
+    fn checkpoint(&self, longest: i64) -> rusqlite::Result<()> {
+        let pages: i64 = self.connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", (), |row| row.get(1))?;
+        if pages >= longest {
+            // Writers wait for this one, so it has little left to copy and does not wait long for others.
+            self.connection.busy_timeout(CHECKPOINT_PATIENCE)?;
+            self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", (), |_| Ok(()))?;
+        }
+        Ok(())
+    }
+
     /// Moves checkpoints, which sync the disk, from the write that happens to cause one to a thread.
     fn checkpoint_in_background(&self) -> Result<SyncSender<()>, Error> {
         self.connection.execute_batch("PRAGMA wal_autocheckpoint = 0").at(&self.path)?;
@@ -73,7 +96,7 @@ impl Journal {
             for () in requests {
                 // After a failure the records are still in the log, where the next checkpoint finds them.
                 if let Ok(journal) = Self::open(&directory) {
-                    let _ = journal.connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+                    let _ = journal.checkpoint(LONGEST_LOG);
                 }
             }
         };
@@ -89,7 +112,7 @@ impl Recorder {
 
     /// Stores an event and its verdict, with secrets masked and bodies capped.
     pub fn record(&self, event: &Event, verdict: &Verdict, mask: &Mask) -> Result<(), Error> {
-        let mut entry = scrub::entry(event, verdict, self.body_bytes, mask).at(&self.path)?;
+        let mut entry = scrub::scrubbed(event, verdict, self.body_bytes, mask).at(&self.path)?;
         let mut chain = self.chain()?;
         entry.time = Time::now();
         chain.append(&self.id, &Record::Event(Box::new(entry))).at(&self.path)?;
@@ -107,6 +130,8 @@ impl Recorder {
         chain.append(&self.id, &Record::End(end)).at(&self.path)?;
         chain.live = None;
         let _ = fs::remove_file(chain.journal.live_file(&self.id));
+        // Syncs the disk, and leaves the whole run in the one file for whoever copies it.
+        let _ = chain.journal.checkpoint(0);
         Ok(chain.head.clone())
     }
 

@@ -1,10 +1,14 @@
 //! Removing old runs. They go whole, so every chain that stays can still be verified.
 
+use std::fs::{self, File};
 use std::time::Duration;
-use std::{fs, thread};
+use std::{io, thread};
+
+use jiff::Timestamp;
 
 use super::error::{At, Error, Fault};
-use super::{Journal, Time};
+use super::{Journal, LIVE_DIRECTORY, Time};
+use crate::config::JournalSettings;
 
 /// Records deleted by one transaction. Runs in progress wait for the same lock.
 const BATCH: i64 = 256;
@@ -22,21 +26,38 @@ pub struct Retention {
     pub exported: Option<i64>,
 }
 
+impl Retention {
+    /// What the settings ask for as of now. In either, 0 is no limit.
+    pub fn new(settings: &JournalSettings, exported: Option<i64>) -> Self {
+        let age = Duration::from_secs(settings.max_age_days.saturating_mul(24 * 60 * 60));
+        let before = Timestamp::now().checked_sub(age).ok().filter(|_| !age.is_zero()).map(Time::from);
+        let max_bytes = Some(settings.max_size_mb.saturating_mul(1 << 20)).filter(|bytes| *bytes > 0);
+        Self { before, max_bytes, exported }
+    }
+}
+
 impl Journal {
+    /// Removes what may not be kept, and what killed runs left behind.
     pub fn prune(&self, retention: Retention) -> Result<(), Error> {
+        self.sweep().at(&self.path)?;
         // What an earlier process was deleting when it ended.
-        for run in self.texts("SELECT id FROM runs WHERE removed AND id IN (SELECT DISTINCT run FROM records)", ())? {
+        for run in
+            self.texts("SELECT id FROM runs WHERE removed AND EXISTS (SELECT 1 FROM records WHERE run = id)", ())?
+        {
             self.remove(&run).at(&self.path)?;
         }
         let query = "SELECT id FROM runs WHERE NOT removed AND number < (SELECT max(number) FROM runs) ORDER BY number";
         for run in self.texts(query, ())? {
-            if self.is_live(&run) {
-                continue;
+            let is_old = |time: Time| retention.before.is_some_and(|limit| time < limit);
+            let is_too_large = retention.max_bytes.map_or(Ok(false), |limit| self.size().map(|size| size > limit))?;
+            if !is_too_large && !is_old(self.start(&run)?.time) {
+                break;
             }
-            let Some(last) = self.last_record(&run)? else { continue };
-            let expired = last.record.is_some_and(|record| retention.before.is_some_and(|limit| record.time() < limit))
-                && retention.exported.is_none_or(|exported| last.position <= exported);
-            if expired || retention.max_bytes.is_some_and(|limit| self.size().is_ok_and(|size| size > limit)) {
+            let has_expired = self.last_record(&run)?.is_some_and(|last| {
+                last.record.is_some_and(|record| is_old(record.time()))
+                    && retention.exported.is_none_or(|exported| last.position <= exported)
+            });
+            if (is_too_large || has_expired) && !self.is_live(&run) {
                 self.remove(&run).at(&self.path)?;
             }
         }
@@ -51,10 +72,23 @@ impl Journal {
         statement.query_row((), |row| row.get(0)).map(i64::unsigned_abs).at(&self.path)
     }
 
+    /// Removes the lock files of runs that were killed.
+    fn sweep(&self) -> io::Result<()> {
+        let path = self.directory.join(LIVE_DIRECTORY);
+        let directory = File::open(&path)?;
+        if directory.try_lock().is_ok() {
+            for entry in path.read_dir()?.flatten() {
+                if File::open(entry.path()).is_ok_and(|file| file.try_lock_shared().is_ok()) {
+                    let _ = fs::remove_file(entry.path());
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The run's row stays, with its head hash, to tell retention from tampering.
     fn remove(&self, run: &str) -> Result<(), Fault> {
         self.connection.execute("UPDATE runs SET removed = 1 WHERE id = ?", [run])?;
-        let _ = fs::remove_file(self.live_file(run));
         let delete = "DELETE FROM records WHERE position IN (SELECT position FROM records WHERE run = ? LIMIT ?)";
         while self.connection.execute(delete, (run, BATCH))? > 0 {
             // The pragma frees one page for each row that is read from it.

@@ -21,7 +21,8 @@ const LONGEST_SECRET: usize = 16 * 1024;
 /// A body nested much deeper could not be parsed again.
 const DEEPEST_VALUE: usize = 64;
 
-pub(super) fn entry(event: &Event, verdict: &Verdict, body_bytes: usize, mask: &Mask) -> serde_json::Result<Entry> {
+/// An event and its verdict as they may be stored or shown. The time is left for the caller to set.
+pub fn scrubbed(event: &Event, verdict: &Verdict, body_bytes: usize, mask: &Mask) -> serde_json::Result<Entry> {
     let mut scrubber = Scrubber { mask, capped: false, masked: false };
     let mut stored = event.clone();
     // Logins and token refreshes cross the proxy in shapes that nobody can list, so its bodies are never kept.
@@ -56,7 +57,9 @@ pub(super) fn run_info(mut info: RunInfo, body_bytes: usize, mask: &Mask) -> Run
     for argument in &mut info.command {
         scrubber.text(argument, body_bytes.max(NAME_BYTES));
     }
-    info.workspace = info.workspace.to_string_lossy().into_owned().into();
+    for path in info.roots.iter_mut().chain([&mut info.workspace]) {
+        *path = path.to_string_lossy().into_owned().into();
+    }
     info
 }
 

@@ -40,7 +40,7 @@ fn record_run(directory: &TempDir, events: usize) -> String {
 }
 
 fn stored(event: &Event) -> Entry {
-    scrub::entry(event, &Verdict::default(), BODY_BYTES, &mask).unwrap()
+    scrubbed(event, &Verdict::default(), BODY_BYTES, &mask).unwrap()
 }
 
 fn listed(journal: &Journal) -> Vec<String> {
@@ -131,7 +131,7 @@ fn no_cut_leaves_the_start_of_a_secret() {
             let content = "x".repeat(padding) + &SECRET.repeat(repeats);
             let event = event(json!({"action": "ToolOutput", "content": content}));
             for limit in [BODY_BYTES, 4096] {
-                let entry = scrub::entry(&event, &Verdict::default(), limit, &mask).unwrap();
+                let entry = scrubbed(&event, &Verdict::default(), limit, &mask).unwrap();
                 assert!(!entry.event.action.subject().contains('a'), "{padding} {repeats} {limit}");
             }
         }

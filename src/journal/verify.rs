@@ -12,6 +12,8 @@ pub struct Verification {
     pub chains: Vec<Chain>,
     /// Damage that belongs to no run that is still listed.
     pub faults: Vec<String>,
+    /// How many runs are marked as removed by retention.
+    pub expired: u64,
 }
 
 /// One run's chain, followed from its first record.
@@ -45,7 +47,9 @@ impl Journal {
             ),
         };
         let chains = runs.into_iter().map(|run| self.follow(run)).collect::<Result<_, _>>().at(&self.path)?;
-        Ok(Verification { chains, faults })
+        let query = "SELECT count(*) FROM runs WHERE removed AND ?";
+        let expired = self.connection.query_row(query, [prefix.is_none()], |row| row.get(0)).map(i64::unsigned_abs);
+        Ok(Verification { chains, faults, expired: expired.at(&self.path)? })
     }
 
     fn follow(&self, run: String) -> Result<Chain, Fault> {

@@ -2,11 +2,14 @@
 
 mod directory;
 mod nested;
+mod reports;
 mod summary;
+mod upkeep;
 mod user;
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -22,6 +25,7 @@ use crate::channels::http::{self, Proxy};
 use crate::channels::model::ModelChannel;
 use crate::channels::{Fault, Pulse};
 use crate::config::{Config, Overrides};
+use crate::export;
 use crate::guard::{Guard, Live, Remembered, Rulebook};
 use crate::journal::{Ending, Journal, RunInfo};
 use crate::net::Upstream;
@@ -30,6 +34,8 @@ use crate::trajectory::Trajectory;
 use crate::verdict::Decision;
 use directory::RunDirectory;
 pub use nested::join;
+use reports::Reports;
+use upkeep::Upkeep;
 
 /// The exit status when Sondera itself fails.
 pub const OWN_FAILURE: u8 = 125;
@@ -49,6 +55,7 @@ pub struct Options {
     pub agent: Option<Arc<dyn Agent>>,
     pub overrides: Overrides,
     pub fail_on: Option<Decision>,
+    pub reports: Vec<PathBuf>,
 }
 
 /// Runs the command under guard, and returns how this process should end.
@@ -58,25 +65,34 @@ pub fn run(options: Options) -> miette::Result<Exit> {
         let program = command.probe().get_program().to_string_lossy().into_owned();
         return Ok(not_started(&LaunchError::Program { program, cause }));
     }
+    let reports = Reports::prepare(&options.reports)?;
     let environment = launch_environment();
     let survey = agent.survey(&command, &environment)?;
     let console = Console::new();
-    let (guard, version_notice) = thread::scope(|scope| {
+    let (guard, collector, version_notice) = thread::scope(|scope| {
         let version = scope.spawn(|| agent.check_version(&command));
         let config = load_config(&options, &survey)?;
         let rulebook = Rulebook::load(config)?;
         let notice = version.join().map_err(|_| miette!("cannot ask the agent for its version"))??;
-        Ok::<_, miette::Report>((Arc::new(open_guard(rulebook, agent.as_ref(), &options, &survey, &console)?), notice))
+        let collector = Upkeep::collector(&rulebook.config, &environment)?;
+        let guard = open_guard(rulebook, agent.as_ref(), &options, &survey, &console, collector.as_ref())?;
+        Ok::<_, miette::Report>((Arc::new(guard), collector, notice))
     })?;
 
     let run = Run { agent, command, environment, survey, guard, console, hooks_silent: Arc::default() };
+    let (config, recorder) =
+        (run.guard.config(), run.guard.recorder().ok_or_else(|| miette!("the run has no journal"))?);
+    let upkeep = Upkeep::start(config, collector, &run.environment);
+    reports.write_on_cancel(&run.console, &config.data_dir, recorder.id());
     let ended = run.launch(version_notice);
     let exit_code = ended.as_ref().map_or(OWN_FAILURE.into(), |exit| exit.code());
-    let recorder = run.guard.recorder().ok_or_else(|| miette!("the run has no journal"))?;
     let head = recorder.finish(Ending { exit_code, repeats: run.guard.repeats() });
+    let reported = reports.finish(&config.data_dir, recorder.id());
+    upkeep.finish();
     let exit = ended?;
     let tally = run.guard.tally();
-    summary::closing(&tally, run.guard.audits(), recorder.id(), &head.into_diagnostic()?);
+    summary::closing(&tally, run.guard.audits(), recorder.id(), &head?);
+    reported?;
     let met_fail_on = options.fail_on.is_some_and(|threshold| tally.strictest >= threshold);
     Ok(if exit.code() == 0 && met_fail_on { Exit::Code(MET_FAIL_ON) } else { exit })
 }
@@ -196,6 +212,7 @@ fn open_guard(
     options: &Options,
     survey: &Survey,
     console: &Console,
+    collector: Option<&export::Settings>,
 ) -> miette::Result<Guard> {
     let config = &rulebook.config;
     let trajectory = Trajectory::new(config);
@@ -207,6 +224,9 @@ fn open_guard(
         workspace: config.workspace.root.clone(),
         mode: config.settings.mode.to_string(),
         policy_hash: rulebook.engine.hash().to_owned(),
+        roots: config.workspace.roots.iter().filter(|root| **root != config.workspace.root).cloned().collect(),
+        model_hosts: model_hosts(survey),
+        collector: collector.map(export::Settings::shown_endpoint),
         ..RunInfo::default()
     };
     let recorder = Journal::open(&config.data_dir)?

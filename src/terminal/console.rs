@@ -50,6 +50,7 @@ struct Shared {
     notices: Vec<String>,
     notices_left_out: usize,
     end_requested: bool,
+    on_cancel: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 /// A question that is waiting for its answer.
@@ -108,6 +109,16 @@ impl Console {
     /// Ends the program: a hangup and a request to terminate, then a kill if it lingers.
     pub fn end_child(&self) {
         self.change(|shared| shared.end_requested = true);
+    }
+
+    /// Sets what to do when a signal asks Sondera to end. It runs on the event loop, so it must not block.
+    pub fn on_cancel(&self, action: impl Fn() + Send + Sync + 'static) {
+        self.0.lock().on_cancel = Some(Arc::new(action));
+    }
+
+    pub(super) fn cancel(&self) {
+        let action = self.0.lock().on_cancel.clone();
+        action.inspect(|action| action());
     }
 
     /// Connects to an event loop, which is to wake when the returned socket is readable.

@@ -134,6 +134,9 @@ impl<'a> Job<'a> {
 
     fn on_signal(&mut self, signal: Signal, sender: Option<Pid>) {
         let number = signal as i32;
+        if matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM) {
+            self.console.cancel();
+        }
         match signal {
             SIGCONT => self.resume(),
             SIGWINCH if self.bridge.is_some() => self.with_bridge(|bridge, _, _| bridge.follow_size()),

@@ -1,0 +1,63 @@
+//! `sondera runs`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use super::printed;
+use crate::journal::{Journal, Time};
+use crate::report::{json, terminal};
+
+/// How many runs a table shows when nothing says otherwise.
+const LISTED: usize = 20;
+
+/// List the recorded runs, newest first
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only runs that were active since this time: `2h`, `7d`, `2026-12-01` or `2026-12-01 14:30`
+    #[arg(long, value_name = "TIME")]
+    since: Option<Time>,
+    /// Show at most this many [default: 20, or all with --since or --json]
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<usize>,
+    /// Print JSON Lines
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> miette::Result<ExitCode> {
+    let Some(journal) = journal()? else { return Ok(ExitCode::SUCCESS) };
+    let limit = args.limit.unwrap_or(if args.json || args.since.is_some() { usize::MAX } else { LISTED });
+    let mut all = journal.runs(args.since)?;
+    let mut runs = Vec::new();
+    for run in all.by_ref().take(limit) {
+        let run = run?;
+        let counts = journal.counts(&run);
+        runs.push((run, counts));
+    }
+
+    let mut out = anstream::stdout().lock();
+    if args.json {
+        printed(runs.iter().try_for_each(|(run, counts)| writeln!(out, "{}", json::run(run, *counts))))?;
+    } else {
+        printed(terminal::runs(&mut out, &runs))?;
+        if args.limit.is_none() && all.next().is_some() {
+            remark("there are older runs; `--limit` or `--since` shows them");
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The user's journal, or `None` after saying that there is none. No config is read, so a mistake
+/// in a policy does not keep anyone from the record.
+pub(super) fn journal() -> miette::Result<Option<Journal>> {
+    let journal = Journal::existing(&crate::config::data_dir()?)?;
+    if journal.is_none() {
+        remark("no run has been recorded yet; start one with `sondera run -- claude`");
+    }
+    Ok(journal)
+}
+
+/// Tells the user something that is not part of the output.
+pub(super) fn remark(text: &str) {
+    writeln!(io::stderr(), "sondera: {}", crate::text::visible(text)).ok();
+}

@@ -1,0 +1,104 @@
+//! Runs, events and reports as JSON. Programs read these keys, so they only ever gain company.
+
+use serde_json::{Value, json};
+
+use super::Report;
+use super::digest::Usage;
+use crate::journal::{Counts, Entry, Run};
+
+/// A line of `sondera runs --json`.
+pub fn run(run: &Run, counts: Counts) -> Value {
+    let (start, info) = (&run.start, &run.start.info);
+    json!({
+        "id": run.id,
+        "status": run.status.name(),
+        "started": start.time.to_string(),
+        "ended": run.end.as_ref().map(|end| end.time.to_string()),
+        "exit_code": run.end.as_ref().map(|end| end.ending.exit_code),
+        "agent": info.agent,
+        "command": info.command,
+        "workspace": info.workspace,
+        "mode": info.mode,
+        "sandbox": info.sandbox,
+        "untrusted": info.untrusted,
+        "user": start.user,
+        "host": start.host,
+        "version": start.version,
+        "policy_hash": info.policy_hash,
+        "head": run.head,
+        "counts": counts,
+    })
+}
+
+/// A line of `sondera log --json`. Its `event` is a line for `sondera check --events`.
+pub fn entry(run: &Run, entry: &Entry) -> Value {
+    let Entry { time, verdict, event, capped, masked } = entry;
+    json!({
+        "step": verdict.step,
+        "channel": event.channel,
+        "action": event.action.name(),
+        "decision": verdict.decision,
+        "policies": verdict.policies(),
+        "reason": verdict.reason(),
+        "label": verdict.label,
+        "outcome": verdict.outcome,
+        "subject": event.action.subject(),
+        "time": time.to_string(),
+        "run": run.id,
+        "findings": verdict.findings,
+        "capped": capped,
+        "masked": masked,
+        "event": event,
+    })
+}
+
+pub(super) fn report(report: &Report) -> Value {
+    let policies = report.policies().into_iter().map(|policy| {
+        json!({
+            "id": policy.finding.policy,
+            "decision": policy.finding.decision,
+            "description": policy.finding.description,
+            "matched": policy.matched,
+            "stopped": policy.stopped,
+            "asked": policy.asked,
+            "approved": policy.approved,
+            "declined": policy.declined,
+            "always_approved": policy.is_always_approved(),
+        })
+    });
+    let events = report.rows.iter().map(|row| {
+        let verdict = &row.verdict;
+        json!({
+            "run": report.runs.get(row.run).map(|(run, _)| &run.id),
+            "step": verdict.step,
+            "time": row.time.to_string(),
+            "channel": row.channel,
+            "action": row.action,
+            "summary": row.headline,
+            "decision": verdict.decision,
+            "outcome": verdict.outcome,
+            "policies": verdict.policies(),
+            "reason": verdict.reason(),
+            "label": verdict.label,
+            "findings": verdict.findings,
+        })
+    });
+    json!({
+        "summary": report.summary(),
+        "caveats": report.caveats(),
+        "since": report.since.map(|since| since.to_string()),
+        "counts": report.counts,
+        "label": report.label,
+        "runs": report.runs.iter().map(|(listed, counts)| run(listed, *counts)).collect::<Value>(),
+        "policies": policies.collect::<Value>(),
+        "hosts": usages(report.hosts(), "new", |usage| report.since.map(|_| usage.is_new).into()),
+        "files": usages(report.files(), "operations", |usage| usage.uses.clone().into()),
+        "mcp_servers": usages(report.servers(), "tools", |usage| usage.uses.clone().into()),
+        "events": events.collect::<Value>(),
+    })
+}
+
+fn usages(usages: Vec<(&str, &Usage)>, key: &str, value: impl Fn(&Usage) -> Value) -> Value {
+    let describe = |(name, usage): (&str, &Usage)| json!({"name": name, "passed": usage.passed, "stopped": usage.stopped, key: value(usage)});
+    usages.into_iter().map(describe).collect()
+}
