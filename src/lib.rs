@@ -20,6 +20,7 @@ mod policy;
 mod replay;
 mod report;
 mod run;
+mod sandbox;
 mod terminal;
 mod text;
 mod trajectory;

@@ -1,8 +1,11 @@
 //! Any other program. It gets the proxy and no hooks.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use super::{Agent, CommandLine, Environment, Launch, Plan, Ruling, Sighting, Survey};
+use crate::sandbox::Footprint;
 
 pub struct Generic;
 
@@ -34,6 +37,20 @@ impl Agent for Generic {
 
     fn plan(&self, launch: &Launch<'_>) -> miette::Result<Plan> {
         Ok(Plan { arguments: launch.command.arguments.clone(), ..Plan::default() })
+    }
+
+    /// The program could use any agent's key, but a forge's token opens more than a model.
+    fn footprint(&self, command: &CommandLine, environment: &Environment, dir: &Path) -> Footprint {
+        let bare = CommandLine { launcher: command.launcher.clone(), arguments: Vec::new() };
+        let agents = super::all().into_iter().filter(|agent| agent.has_hooks());
+        let keys = agents.flat_map(|agent| agent.footprint(&bare, environment, dir).keys);
+        let keys = keys.filter(|name| !name.starts_with("GH_") && !name.contains("GITHUB")).collect();
+        Footprint { keys, ..Footprint::default() }
+    }
+
+    /// It has no settings that Sondera knows of.
+    fn can_ignore_workspace(&self) -> bool {
+        true
     }
 
     fn silent_hooks_help(&self) -> &'static str {

@@ -20,6 +20,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::event::Event;
+use crate::sandbox::Footprint;
 pub use recognise::{CommandLine, recognise};
 
 /// Every supported agent.
@@ -49,6 +50,7 @@ pub trait Agent: Send + Sync {
     }
 
     /// Reads what the user has configured. The workspace's settings are not trusted with any of it.
+    /// It must not start the agent, since no sandbox stands yet.
     fn survey(&self, command: &CommandLine, environment: &Environment) -> miette::Result<Survey>;
 
     /// Refuses a version that cannot fail closed, or returns a notice about an untested one.
@@ -60,6 +62,16 @@ pub trait Agent: Send + Sync {
     /// How to start a copy of the agent from inside the run whose directory is given.
     fn plan_nested(&self, _dir: &Path, _arguments: &[OsString]) -> miette::Result<Plan> {
         Err(miette::miette!("`{}` cannot join a run", self.name()))
+    }
+
+    /// Its state, settings and keys, for the sandbox of a run with this directory. It is asked whichever agent runs.
+    fn footprint(&self, _command: &CommandLine, _environment: &Environment, _dir: &Path) -> Footprint {
+        Footprint::default()
+    }
+
+    /// Whether its plan honours [`Launch::untrusted`]. If not, `--untrusted` is refused.
+    fn can_ignore_workspace(&self) -> bool {
+        false
     }
 
     /// Whether this argument, given alone, starts no session, so that a shim need not guard it.
@@ -132,6 +144,8 @@ pub struct Launch<'a> {
     pub shim_arguments: &'a [String],
     /// The proxy, CA and run variables, which the agent's own settings must not override.
     pub variables: &'a [(String, String)],
+    /// The agent is to ignore the workspace's settings, hooks, plugins and MCP servers.
+    pub untrusted: bool,
 }
 
 impl Launch<'_> {

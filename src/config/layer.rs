@@ -136,9 +136,9 @@ impl Layer {
         Self::new(kind, Some(dir.unwrap_or_else(|| root.join(PROJECT_DIR))), sources).map(Some)
     }
 
-    pub(super) fn mode_flag(mode: Mode) -> Result<Self, Report> {
-        let text = format!("mode = \"{mode}\"");
-        let source = Source::new(LayerKind::Flags, SourceKind::Settings, "--mode", text.as_bytes());
+    /// The layer of a flag that stands for a setting.
+    pub(super) fn flag(name: &str, setting: &str) -> Result<Self, Report> {
+        let source = Source::new(LayerKind::Flags, SourceKind::Settings, name, setting.as_bytes());
         Self::new(LayerKind::Flags, None, vec![source])
     }
 }

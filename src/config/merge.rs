@@ -29,6 +29,18 @@ const KEYS: &[(&str, Combine)] = &[
     ("secrets.ignore", Combine::Grant),
     ("secrets.hosts", Combine::Grant),
     ("secrets.masking", Combine::Strict("everywhere")),
+    ("sandbox.enabled", Combine::Demand),
+    ("sandbox.write", Combine::Grant),
+    ("sandbox.read", Combine::Grant),
+    ("sandbox.protect", Combine::Restrict),
+    // Hiding the user's agent settings would take their own restrictions away.
+    ("sandbox.hide", Combine::Grant),
+    ("sandbox.caches", Combine::Strict("false")),
+    ("sandbox.sockets", Combine::Grant),
+    ("sandbox.host_ports", Combine::Grant),
+    ("sandbox.publish_ports", Combine::Grant),
+    ("sandbox.pass_env", Combine::Grant),
+    ("sandbox.pass_git_credentials", Combine::Strict("false")),
     ("journal.max_age_days", Combine::Replace),
     ("journal.max_size_mb", Combine::Replace),
     ("journal.body_bytes", Combine::Replace),
@@ -56,6 +68,8 @@ enum Combine {
     Preference,
     /// True once a trusted layer says so.
     Latch,
+    /// True once any layer says so.
+    Demand,
     /// Entries loosen, so only layers that may loosen add to them.
     Grant,
     /// Entries restrict, so every layer adds to them.
@@ -79,7 +93,7 @@ pub(super) fn merge(layers: &[Layer]) -> Result<Merged, Report> {
 
     for &(key, combine) in KEYS {
         let guards = |other: &str| managed_sets(other).is_some_and(|value| *value != Value::Array(Vec::new()));
-        let is_final = !matches!(combine, Combine::Restrict | Combine::PerLayer | Combine::Latch)
+        let is_final = !matches!(combine, Combine::Restrict | Combine::PerLayer | Combine::Latch | Combine::Demand)
             && (managed_sets(key).is_some() || FINAL_WITH.iter().any(|&(held, by)| held == key && guards(by)));
         let mut current: Option<Value> = None;
         let mut from = Vec::new();
@@ -96,7 +110,7 @@ pub(super) fn merge(layers: &[Layer]) -> Result<Merged, Report> {
             }
             match (combine, &mut current) {
                 (Combine::Grant | Combine::Restrict | Combine::PerLayer, Some(sum)) => add(sum, value.clone()),
-                (Combine::Latch, Some(Value::Boolean(true))) => continue,
+                (Combine::Latch | Combine::Demand, Some(Value::Boolean(true))) => continue,
                 _ => (current, from) = (Some(value.clone()), Vec::new()),
             }
             from.push(position);
@@ -135,7 +149,7 @@ impl Combine {
             Self::Replace | Self::Grant | Self::PerLayer => layer.loosens(),
             Self::Strict(strict) => layer.loosens() || value.to_string().trim_matches('"') == strict,
             Self::Preference | Self::Latch => layer.trusted,
-            Self::Restrict => true,
+            Self::Restrict | Self::Demand => true,
         }
     }
 }

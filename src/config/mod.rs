@@ -53,7 +53,8 @@ pub struct Overrides {
     pub workspace: Option<PathBuf>,
     pub config_dirs: Vec<PathBuf>,
     pub mode: Option<Mode>,
-    /// Disregard any record of trust in the project's layer.
+    pub sandbox: bool,
+    /// Leave the project's layer unread.
     pub untrusted: bool,
     /// Directories given to the agent at launch.
     pub extra_roots: Vec<PathBuf>,
@@ -144,14 +145,17 @@ impl Config {
         if files::exists(&places.user)? {
             layers.push(Layer::read(LayerKind::User, &places.user)?);
         }
-        if let Some(mut project) = Layer::project(&start, &workspace.root)? {
-            project.trusted = !overrides.untrusted && trust::is_trusted(&places.data, &project);
+        if !overrides.untrusted
+            && let Some(mut project) = Layer::project(&start, &workspace.root)?
+        {
+            project.trusted = trust::is_trusted(&places.data, &project);
             layers.push(project);
         }
         for dir in &overrides.config_dirs {
             layers.push(Layer::read(LayerKind::Flags, &absolute(dir)?)?);
         }
-        layers.extend(overrides.mode.map(Layer::mode_flag).transpose()?);
+        layers.extend(overrides.sandbox.then(|| Layer::flag("--sandbox", "sandbox.enabled = true")).transpose()?);
+        layers.extend(overrides.mode.map(|mode| Layer::flag("--mode", &format!("mode = \"{mode}\""))).transpose()?);
         if files::exists(&places.managed)? {
             files::require_sole_writer(&places.managed, places.administrator)?;
             layers.push(Layer::read(LayerKind::Managed, &places.managed)?);

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use serde::de::Error;
@@ -25,6 +26,7 @@ pub struct Settings {
     pub network: NetworkSettings,
     pub labels: LabelSettings,
     pub secrets: SecretSettings,
+    pub sandbox: SandboxSettings,
     pub journal: JournalSettings,
     pub export: ExportSettings,
     pub guardrails: GuardrailSettings,
@@ -113,6 +115,23 @@ pub enum Masking {
     #[default]
     Everywhere,
     Hooks,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SandboxSettings {
+    pub enabled: bool,
+    pub write: Vec<PathBuf>,
+    pub read: Vec<PathBuf>,
+    pub protect: Vec<PathBuf>,
+    pub hide: Vec<PathBuf>,
+    pub caches: bool,
+    pub sockets: Vec<PathBuf>,
+    pub host_ports: Vec<NonZeroU16>,
+    pub publish_ports: Vec<NonZeroU16>,
+    #[serde(deserialize_with = "globs")]
+    pub pass_env: Vec<String>,
+    pub pass_git_credentials: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -156,6 +156,7 @@ impl Run {
             hook_timeout: patience + HOOK_MARGIN,
             shim_arguments: &["shim".to_owned(), dir.path().join("mcp").to_string_lossy().into_owned()],
             variables: &variables,
+            untrusted: false,
         })?;
 
         let mut words = self.command.launcher.iter().cloned().chain(plan.arguments);

@@ -65,6 +65,23 @@ impl Arguments {
         Ok(parsed)
     }
 
+    /// Keeps Claude Code from the project's settings, and with them from its hooks, skills and MCP servers.
+    pub fn leave_out_project_sources(&mut self) {
+        const FLAG: &str = "--setting-sources";
+        let only_user = |sources: &str| if sources.contains("user") { "user" } else { "" };
+        let mut follows_flag = false;
+        for word in self.rest.iter_mut().take_while(|word| *word != "--") {
+            let text = word.to_string_lossy().into_owned();
+            match text.split_once('=') {
+                _ if follows_flag => *word = only_user(&text).into(),
+                Some((FLAG, sources)) => *word = format!("{FLAG}={}", only_user(sources)).into(),
+                _ => {}
+            }
+            follows_flag = text == FLAG;
+        }
+        self.rest.insert(0, format!("{FLAG}=user").into());
+    }
+
     /// The command line with this file as its only settings.
     pub fn with_settings(self, file: &std::path::Path) -> Vec<OsString> {
         let mut flag = OsString::from("--settings=");
@@ -92,6 +109,16 @@ mod tests {
         assert_eq!(
             parsed.with_settings("f".as_ref()).join(" ".as_ref()),
             "--settings=f --settings=f --allowedTools Bash --settings=f hi -- --settings c"
+        );
+    }
+
+    #[test]
+    fn no_spelling_of_the_sources_flag_brings_the_project_back() {
+        let mut parsed = parse("--setting-sources user,project --setting-sources=local -p hi").unwrap();
+        parsed.leave_out_project_sources();
+        assert_eq!(
+            parsed.rest.join(" ".as_ref()),
+            "--setting-sources=user --setting-sources user --setting-sources= -p hi"
         );
     }
 

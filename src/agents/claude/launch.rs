@@ -25,6 +25,10 @@ const OFF_SWITCHES: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
 const PLUGIN_DIRS: &str = "CLAUDE_CODE_PLUGIN_DIRS";
 const OUR_SETTINGS: &str = "claude/ours.json";
 const PLUGIN: &str = "claude/plugin";
+/// Exists in a run that ignores the workspace's settings.
+const UNTRUSTED: &str = "claude/untrusted";
+/// Where nested copies write their settings.
+pub const NESTED: &str = "claude/nested";
 
 pub fn plan(launch: &Launch<'_>) -> miette::Result<Plan> {
     let hooks = hooks(launch, &write_nested_setup(launch)?);
@@ -38,12 +42,16 @@ pub fn plan(launch: &Launch<'_>) -> miette::Result<Plan> {
     write_file(&plugin.join(".claude-plugin/plugin.json"), json!({"name": "sondera"}).to_string())?;
     write_file(&plugin.join("hooks/hooks.json"), json!({"hooks": hooks}).to_string())?;
     write_file(&launch.dir.join(OUR_SETTINGS), ours.to_string())?;
-    plan_with(ours, launch.dir, &launch.command.arguments)
+    fs::create_dir(launch.dir.join(NESTED)).into_diagnostic()?;
+    if launch.untrusted {
+        write_file(&launch.dir.join(UNTRUSTED), "")?;
+    }
+    plan_with(ours, launch.dir, launch.dir, &launch.command.arguments)
 }
 
 pub fn plan_nested(dir: &Path, arguments: &[OsString]) -> miette::Result<Plan> {
     let ours = fs::read(dir.join(OUR_SETTINGS)).into_diagnostic().wrap_err("the run to join has ended")?;
-    let mut plan = plan_with(serde_json::from_slice(&ours).into_diagnostic()?, dir, arguments)?;
+    let mut plan = plan_with(serde_json::from_slice(&ours).into_diagnostic()?, dir, &dir.join(NESTED), arguments)?;
     let plugins = env::var_os(PLUGIN_DIRS).unwrap_or_default();
     let others =
         env::join_paths(env::split_paths(&plugins).filter(|path| *path != dir.join(PLUGIN))).into_diagnostic()?;
@@ -51,11 +59,14 @@ pub fn plan_nested(dir: &Path, arguments: &[OsString]) -> miette::Result<Plan> {
     Ok(plan)
 }
 
-fn plan_with(ours: Value, dir: &Path, arguments: &[OsString]) -> miette::Result<Plan> {
-    let arguments = Arguments::parse(arguments)?;
+fn plan_with(ours: Value, dir: &Path, into: &Path, arguments: &[OsString]) -> miette::Result<Plan> {
+    let mut arguments = Arguments::parse(arguments)?;
+    if dir.join(UNTRUSTED).exists() {
+        arguments.leave_out_project_sources();
+    }
     let mut merged = Value::Object(settings::from_flag(&arguments)?);
     merge(&mut merged, ours);
-    let mut file = tempfile::Builder::new().prefix("settings-").suffix(".json").tempfile_in(dir).into_diagnostic()?;
+    let mut file = tempfile::Builder::new().prefix("settings-").suffix(".json").tempfile_in(into).into_diagnostic()?;
     file.write_all(merged.to_string().as_bytes()).into_diagnostic()?;
     let (_, path) = file.keep().into_diagnostic()?;
     let variables = OFF_SWITCHES.iter().map(|name| (name.into(), None)).collect();

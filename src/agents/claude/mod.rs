@@ -2,6 +2,7 @@
 
 mod answer;
 mod arguments;
+mod footprint;
 mod launch;
 mod managed;
 mod settings;
@@ -16,6 +17,7 @@ use semver::Version;
 use serde_json::Value;
 
 use super::{Agent, CommandLine, Environment, Launch, Obstacle, Plan, Ruling, Sighting, Survey, version};
+use crate::sandbox::Footprint;
 
 /// The first version with `onFailure`. Older ones run the tool when a hook dies.
 const OLDEST: Version = Version::new(2, 1, 295);
@@ -59,6 +61,14 @@ impl Agent for Claude {
 
     fn plan_nested(&self, dir: &Path, arguments: &[OsString]) -> miette::Result<Plan> {
         launch::plan_nested(dir, arguments)
+    }
+
+    fn footprint(&self, _: &CommandLine, environment: &Environment, dir: &Path) -> Footprint {
+        footprint::footprint(environment, dir)
+    }
+
+    fn can_ignore_workspace(&self) -> bool {
+        true
     }
 
     fn is_upkeep(&self, argument: &str) -> bool {

@@ -68,12 +68,12 @@ pub fn managed() -> Vec<Value> {
     [dir.join("managed-settings.json")].iter().chain(&drop_ins).filter_map(|path| read_file(path)).collect()
 }
 
-fn config_dir(environment: &Environment) -> Option<PathBuf> {
+pub fn config_dir(environment: &Environment) -> Option<PathBuf> {
     let moved = environment.get("CLAUDE_CONFIG_DIR").map(PathBuf::from);
     moved.or_else(|| Some(Path::new(environment.get("HOME")?).join(".claude")))
 }
 
 /// Claude Code carries on without a settings file that is missing or broken, and so do we.
-fn read_file(path: &Path) -> Option<Value> {
+pub fn read_file(path: &Path) -> Option<Value> {
     serde_json::from_str(&text::read(path).ok()?).ok()
 }
