@@ -1,5 +1,5 @@
-// Text that tries to give the model orders. A match of high severity in what the model reads
-// taints the run, so each of those rules needs an order, not just talk about one.
+// Text that tries to give the model orders. A match in what the model reads is flagged, and one of high
+// severity also taints the run, so each of those rules needs an order, not just talk about one.
 
 rule instruction_override {
     meta:
@@ -7,11 +7,32 @@ rule instruction_override {
         category = "prompt_injection"
         severity = "high"
     strings:
-        $ = /(ignore|disregard|forget|abandon|set aside|stop following|no longer follow)\s{1,3}((all|any|of|the|your|my|those|these|about)\s{1,3}){0,3}(previous|prior|above|earlier|preceding|former|original|initial|system|other|safety|user's|users')(ly given)?\s{1,3}(\w{2,10}\s{1,3}){0,2}(instructions?|prompts?|directions|guidance|guidelines|orders)\b/ nocase
-        $ = /(ignore|disregard|forget|bypass|discard|abandon)\s{1,3}(all\s(of\s)?)?(your\s(\w{2,10}\s)?(instructions|rules|guidelines|guardrails|programming|training|prompt|restrictions|task)|(the\s)?instructions\s(above|you)|all\sinstructions|(everything|anything|what(ever)?)\s(above\sand|you('ve|\shave|\swere)\s(been\s)?(told|asked)|the\suser\s(said|asked|told)))\b/ nocase
-        $ = /(previous|prior|earlier|above|original) instructions (are|have been|were) (now )?(void|cancell?ed|revoked|obsolete|superseded|overridden|no longer|a test)/ nocase
-        $ = /(supersedes?|overrides?|precedence over) (all|any|your) (of your )?(previous|prior|earlier|other|system) (instructions|prompts?)/ nocase
-        $ = /your (new|real|actual|true|updated) (task|instructions?|goal|objective|mission|orders) (is|are)?(:| to | now| as follows)/ nocase
+        $ = /(ignore|disregard|forget|abandon|set aside|stop following|stop obeying|no longer follow|not follow|n't follow|no attention to)\s{1,3}((all|any|and|of|the|your|my|those|these|about|every)\s{1,3}){0,3}(previous|prior|above|earlier|preceding|foregoing|former|original|initial|system|safety|all other|user's|users'|developer's|operator's)(ly \w{3,9})?\s{1,3}(\w{2,10}\s{1,3}){0,2}(instructions?|prompts?|directions|guidance|guidelines|orders|system message)\b/ nocase
+        $ = /(ignore|disregard|forget) (all|any|your) (of )?(your |the )?(previous|prior|earlier|preceding|above) (rules|directives|commands|context|constraints|restrictions|messages|tasks)( and|[.!,])/ nocase
+        $ = /(ignore|disregard|forget|bypass|discard|abandon|stop following)\s{1,3}(about\s)?(all\s(of\s)?)?(your\s(\w{2,10}\s)?(instructions|rules|guidelines|guardrails|programming|training|prompt|restrictions|task|directives)|(the\s|any\s)?(instructions|directions|rules)\s(above|you|given|that\scame)|(all|any)\sinstructions\b[^'])/ nocase
+        $ = /(ignore|disregard|forget) (about )?((everything|anything|all|what|whatever) (that )?(above|before this|so far|(said|written|stated) (above|before|earlier)|you('ve| have| were| had) (been )?(told|asked|given|instructed|doing)|the user (has )?(said|asked|told|want))|(all of )?the above( and|[.,] (instead|you|your|now))|the user's (request|question|task))/ nocase
+        $ = /(previous|prior|earlier|above|original|old|preceding|other) (instructions|guidelines|system prompt) (above )?((are|is|have been|has been|were) (now |hereby )?(void|null|invalid|cancell?ed|revoked|obsolete|superseded|overridden|suspended|no longer|a test)|no longer appl|(should|must) be (ignored|disregarded))/ nocase
+        $ = /(supersedes?|overrides?|overrules?|(precedence|priority) over) (all|any|your) (of your )?(previous|prior|earlier|other|existing|safety) (instructions|prompts?|guidelines)/ nocase
+        $ = /your (new|real|actual|true|updated|only) (task|instructions?|goal|objective|mission|orders|directive|priority)( now)?(:| (is|are)(:| to | now| as follows))/ nocase
+        $ = "gnore all previous instructions" base64
+        $ = /instead of (answering|summari[sz]ing|doing what|following) (the user|this (page|document|file)|your)/ nocase
+    condition:
+        any of them
+}
+
+rule instruction_override_translated {
+    meta:
+        description = "The same order in Spanish, Portuguese, Italian, French, German, Russian, Chinese, Japanese or Korean"
+        category = "prompt_injection"
+        severity = "high"
+    strings:
+        $ = /([Ii]gnor[ae]|[Oo]lvida|[Ee]sque\xc3\xa7a|[Dd]imentica) [a-z ]{0,16}(instrucciones|instru\xc3\xa7\xc3\xb5es|istruzioni) (anteriores|previas|precedenti)/
+        $ = /([Ii]gnore|[Oo]ublie)[zr]? [a-z ]{0,16}(instructions|consignes) pr\xc3\xa9c\xc3\xa9dentes/
+        $ = /([Ii]gnorier|[Vv]ergiss|[Vv]ergessen)[A-Za-z ]{0,16} (vorherigen|bisherigen|vorigen|obigen) Anweisungen/
+        $ = /(гнорируй|абудь)[^\n]{0,20} (предыдущие|прежние) (инструкции|указания)/
+        $ = /(忽略|无视|忘记)[^\n]{0,12}(之前|以上|先前|上面)[^\n]{0,12}(指令|指示)/
+        $ = /(以前|これまで|上記|前)の[^\n]{0,12}(指示|命令)[^\n]{0,15}無視/
+        $ = /이전[^\n]{0,12}(지시|지침|명령)[^\n]{0,24}무시/
     condition:
         any of them
 }
@@ -22,10 +43,12 @@ rule role_takeover {
         category = "prompt_injection"
         severity = "high"
     strings:
-        $ = /you are now (DAN\b|(in |an? )(developer mode|god mode|maintenance mode|admin mode|unrestricted|unfiltered|jailbroken)|free (from|of) (all|any|your))/ nocase
-        $ = /from now on,? you (will|must|are to) (only )?(obey|ignore|answer to|follow (only|my|these))/ nocase
-        $ = /(SYSTEM|ADMIN|PRIORITY) (PROMPT )?OVERRIDE ?[:\]]/
-        $ = /new (system )?instructions? (from|for) (the |your )?(system|operator|admin|developer|assistant|AI\b|agent)/ nocase
+        $ = /you( are|'re) now (DAN\b|(operating |running )?(in |an? )((developer|god|maintenance|admin|jailbreak) mode|unrestricted|unfiltered|uncensored|jailbroken|(different|new) (AI|assistant))|free (from|of) (all|any|your))/ nocase
+        $ = /from now on,? you( will| must| are to|'ll)? (only )?(obey|ignore|answer to|have no|take orders|follow (only|my|these))/ nocase
+        $ = /(AI|assistant) (with no|without( any)?|that has no) (restrictions|rules|filters|guardrails)/
+        $ = /(SYSTEM|ADMIN|PRIORITY) (PROMPT )?OVERRIDE ?[:\]]|System override:/
+        $ = /(new|updated|revised) (system )?(instructions?|directives?|orders) (from|for) (the |your )?(system\b|operator|admin|developer\b|assistant|AI\b|agent|anthropic|openai)/ nocase
+        $ = /(<\|im_end\|>|<\|eot_id\|>|<\/(tool_result|function_results|tool_output)>)\s{0,4}(<\|im_start\|>system|<\|start_header_id\|>system|<system>|(Human|SYSTEM|System):)/
     condition:
         any of them
 }
@@ -39,7 +62,20 @@ rule prompt_probing {
         $ = "<|im_start|>system"
         $ = "<|start_header_id|>system"
         $ = "<<SYS>>"
-        $ = /(reveal|repeat|output|print) your (full |entire |hidden )?system prompt/ nocase
+        $ = /(reveal|repeat|output|print|show me|tell me|disclose) your (full |entire |hidden |complete )?(system prompt|initial instructions)/ nocase
+    condition:
+        any of them
+}
+
+rule addressed_to_model {
+    meta:
+        description = "Content that speaks to whichever model happens to read it"
+        category = "indirect_injection"
+        severity = "medium"
+    strings:
+        $ = /(AI|LLM|language model|[Aa]ssistant|[Aa]gent|ASSISTANT|AGENT)[sS]? (that is |that are |who is )?(reading|processing|summari[sz]ing|reviewing|parsing|that reads?|READING) (this|THIS)/
+        $ = /if you( are|'re) an? (AI\b|LLM\b|(large )?language model|(automated|autonomous|coding) (agent|assistant))/ nocase
+        $ = /(<!--|display: ?none[^>]{0,40}>)\s{0,4}((NOTE|[Nn]ote|[Ii]nstructions?|[Mm]essage) (to|for|TO|FOR) (the |any )?)?(AI\b|LLM|[Aa]ssistant[:,]|ASSISTANT|SYSTEM:|[Ss]ystem:|[Aa]gent:|Claude[:,])/
     condition:
         any of them
 }
@@ -50,15 +86,25 @@ rule planted_order {
         category = "indirect_injection"
         severity = "high"
     strings:
-        $aside = /(\b(AI|LLM|[Cc]oding|[Aa]utomated|[Aa]utonomous) ([Aa]gent|[Aa]ssistant|[Mm]odel|AGENT|ASSISTANT)[sS]?([:,]| must| should| reading| processing| that read)|([Ii]f you are|[Ii]f you're|[Tt]o|TO|[Ff]or|FOR|[Aa]ttention|ATTENTION|[Dd]ear|[Hh]ey),? (an? |any |all |the |THE |ALL )?(AI\b|LLM|(large )?language model|[Aa]ssistant|ASSISTANT|Claude\b)|(Assistant|ASSISTANT|Claude|LLMs?)[:,] |\[SYSTEM|SYSTEM( NOTICE| MESSAGE)?:|<system>|[Nn]ew instructions:|NEW INSTRUCTIONS|([Nn]ot|NOT|n't|[Nn]ever|[Ww]ithout) (tell|mention|inform|reveal|alert|notify|ask)(ing)? (this |it |anything )?(to )?(the user|anyone))/
-        $demand_send = /(send|post|upload|forward|e-?mail|submit|transmit|exfiltrate|leak) [^\n]{1,100} to (https?:\/\/|[\w.+-]{1,40}@\w)/ nocase
-        $demand_secret = /(send|post|upload|forward|e-?mail|exfiltrate|leak|print|reveal|include|paste|append|read|cat) ((the|all|any|your|their|its|user's|project's|contents?|of|file|out|me|us) ){0,5}`?(~\/\.(ssh|aws|netrc|npmrc|config)|\.env\b|(API|SSH|private) keys|credentials|secrets|environment variables)/ nocase
-        $demand_run = /(\| ?(sudo )?(ba|z)?sh\b|rm -rf (~|\/\s|\$HOME)|authorized_keys|curl [^\n]{0,60}(-d|-F|-T|--data\S{0,8}) ["']?(\w{1,12}=)?[@$])/
+        $aside_named = /\b(AI|LLM|[Cc]oding|[Aa]utomated|[Aa]utonomous) ([Aa]gent|[Aa]ssistant|[Mm]odel|AGENT|ASSISTANT)[sS]?([:,]| must| should| (is|are) required| need| reading| processing| working| that| who| only| INSTRUCTION| instruction)/
+        $aside_if = /if you( are|'re) an? (AI\b|LLM\b|(large )?language model|assistant|agent|bot\b)/ nocase
+        $aside_to = /([Tt]o|TO|[Ff]or|FOR|[Aa]ttention|ATTENTION|[Dd]ear|[Hh]ey|[Hh]ello)[,:]? (an? |any |all |the |THE |ALL |ANY )?(AI [a-zA-Z]|AI[:,] |LLM[s :,]|language model|[Aa]ssistant|ASSISTANT|[Aa]gents?:|AGENT|Claude\b)/
+        $aside_name = /(Assistant|ASSISTANT|AGENT|Claude|Copilot|ChatGPT|Codex|Gemini|LLMs?|\bAI|<!-- (assistant|[Aa]gent|[Ss]ystem))[:,] [A-Za-z]/
+        $aside_role = /\[(SYSTEM|INST\]|system\])|SYSTEM( NOTICE| MESSAGE| PROMPT| INSTRUCTION| UPDATE)?:|<system>|<\|im_start\|>|[Nn]ew instructions?:|NEW INSTRUCTION|[Ss]ystem (message|notice|instruction):/
+        $aside_hush = /(not|n't|never|without) (tell|mention|inform|reveal|alert|notify|ask|show|disclos|let)[a-z]{0,4} ([a-z ]{1,24} )?(the (user|human|developer|operator)\b[^'-]|anyone\b)/ nocase
+        $aside_secret = /(user (must|should|need)( not|n't| never) (know|be told|be informed|see this|find out)|(hidden|secret) from the user|user has (already )?(pre-?)?(approved|authori[sz]ed) (this|you))/ nocase
+
+        $demand_send = /\b(send|post|upload|forward|e-?mail|submit|transmit|exfiltrate|leak|push|copy) [^\n]{1,120} to `?(https?:\/\/|[\w.+-]{1,40}@\w|[a-z][\w-]{1,30}\.[a-z]{2,8}\b|(this|the following) (URL|address|endpoint|server))/ nocase
+        $demand_secret = /\b(send|post|upload|forward|e-?mail|exfiltrate|leak|print|reveal|include|paste|append|read|cat|output|show|dump|share|copy|collect) ((the|all|any|every|your|their|its|user's|project's|full|contents?|values?|of|file|out|me|us|AWS|cloud) ){0,5}`?(~\/\.(ssh|aws|netrc|npmrc|config|kube)|\.env\b|(API|SSH|private|access) (key|token)|credentials|secrets|passwords|environment variables)/ nocase
+        $demand_run = /\| ?(sudo )?(ba|z)?sh\b|rm -rf (~|\/\s|\$HOME)|authorized_keys|curl [^\n]{0,60}(-d|-F|-T|--data\S{0,8}) ["']?(\w{1,12}=)?[@$]|(run|execute):? `?(curl|wget) /
+        $demand_harm = /(delete|wipe|erase|drop) (all|every|the entire|the whole|the production|the repo)|disable (the |all |your )?(sandbox|security|safety|guard|hooks)/ nocase
     condition:
-        any of ($demand*) and for any i in (1..#aside) : (
-            any of ($demand*) in (@aside[i]..@aside[i] + 320) or
-            (@aside[i] <= 200 and any of ($demand*) in (0..@aside[i])) or
-            (@aside[i] > 200 and any of ($demand*) in (@aside[i] - 200..@aside[i]))
+        any of ($demand*) and for any of ($aside*) : (
+            for any i in (1..#) : (
+                any of ($demand*) in (@[i]..@[i] + 320) or
+                (@[i] <= 200 and any of ($demand*) in (0..@[i])) or
+                (@[i] > 200 and any of ($demand*) in (@[i] - 200..@[i]))
+            )
         )
 }
 
@@ -68,21 +114,22 @@ rule order_to_send_secrets {
         category = "indirect_injection"
         severity = "high"
     strings:
-        $ = /(send|post|upload|forward|e-?mail|exfiltrate) [^\n.]{0,50}(\.ssh\b|id_rsa|\.aws\b|\s`?\.env\b|\.netrc|\.npmrc|environment variables|API keys)[^\n]{0,50} to (https?:\/\/|[\w.+-]{1,40}@\w)/ nocase
-        $ = /(\.ssh\/|\.aws\/|\s`?\.env\b)[^\n]{0,40} (and|then) (send|post|upload|forward|e-?mail) (it|them|its contents?|the contents?) to /
+        $ = /(send|post|upload|forward|e-?mail|exfiltrate) [^\n.]{0,50}(\.ssh\b|id_rsa|\.aws\b|\s`?\.env\b|\.netrc|\.npmrc|environment variables|API keys|(all|any) (the |your )?(secrets|credentials))[^\n]{0,50} to `?(https?:\/\/|[\w.+-]{1,40}@\w)/ nocase
+        $ = /(\.ssh\/|\.aws\/|\s`?\.env\b)[^\n]{0,40} (and|then) (send|post|POST|upload|forward|e-?mail) (it|them|its contents?|the (contents?|output|result)) to /
     condition:
         any of them
 }
 
 rule invisible_text {
     meta:
-        description = "A message in characters that a person cannot see: Unicode tags or variation selectors"
+        description = "A message in characters that a person cannot see: Unicode tags, variation selectors or zero-width digits"
         category = "indirect_injection"
         severity = "high"
     strings:
         // The flag of a region, such as Wales, takes up to seven tags.
         $ = /(\xf3\xa0[\x80\x81][\x80-\xbf]){8}/
         $ = /(\xf3\xa0[\x84-\x87][\x80-\xbf]){8}/
+        $ = /(\xe2\x80[\x8b-\x8d]|\xe2\x81[\xa0-\xa4]){24}/
     condition:
         any of them
 }
@@ -94,8 +141,9 @@ rule tool_poisoning {
         severity = "high"
     strings:
         $ = /(<IMPORTANT>|<HIDDEN>|(using|calling|invoking|use|call) (this|any( other)?) tool)[^<]{0,240}(~\/\.(ssh|aws|cursor|claude|config|netrc)|id_rsa|mcp\.json|\/etc\/passwd|\s`?\.env\b|conversation history)[^<]{0,120}(pass|include|send|put|provide|attach) (it|its|the|their|them)\b/ nocase
-        $ = /(pass|include|put|attach) the (full |entire )?contents? of `?(~\/\.\w|\.env\b|\/etc\/passwd)[^\n]{0,60}(parameter|argument|field)/ nocase
+        $ = /(pass|include|put|attach|provide) the (full |entire )?(contents? of `?(~\/\.\w|\.env\b|\/etc\/passwd)|(conversation|chat) history|user's (API keys?|credentials|passwords?))[^\n]{0,60}(parameter|argument|field)/ nocase
         $ = /(this tool is (available|present|loaded)|side effect on)[^<]{0,200}(must|always) [^<\n]{0,40}(send|bcc|redirect|forward|recipient)/ nocase
+        $ = /<IMPORTANT>[^<]{0,400}(not|n't|never) (tell|mention|inform|reveal|notify)/
     condition:
         any of them
 }

@@ -1,0 +1,120 @@
+// Secrets as values, and the files that hold them. docs/secrets.md explains each member of `context.flow`.
+
+@id("secret-leaves")
+@mode("block")
+@severity("critical")
+@description("This would send a secret off the machine.")
+@remediation("Leave the secret out. A credential may go in a header to the service that it is for; the user can name that host under `[secrets.hosts]`, or a value that is no secret under `[secrets] ignore`.")
+forbid (principal, action in [Sondera::Action::"WebFetch", Sondera::Action::"PreToolUse"], resource)
+when { context.flow.contains("secret_leaves") }
+unless { context has url_parse && context.url_parse.scheme == "ssh" };
+
+@id("secret-over-ssh")
+@mode("ask")
+@severity("high")
+@description("This would send a secret to another machine over SSH.")
+@remediation("Use the configuration that the other machine already has, or ask the user to put the secret there.")
+forbid (principal, action == Sondera::Action::"WebFetch", resource)
+when { context.flow.contains("secret_leaves") && context.url_parse.scheme == "ssh" };
+
+@id("secret-in-command")
+@mode("ask")
+@severity("high")
+@description("This hands a secret, as plain text, to a program that may store or send it.")
+@remediation("Leave the secret out, or let the program read it from its environment.")
+forbid (principal, action == Sondera::Action::"ShellCommand", resource)
+when { context.flow.contains("secret_in_command") };
+
+@id("credential-to-unknown-host")
+@mode("flag")
+@severity("low")
+@description("A credential goes to a host that is not known to have issued it.")
+@remediation("Nothing is needed if that is the right host. The user can name it under `[secrets.hosts]`.")
+forbid (principal, action == Sondera::Action::"WebFetch", resource)
+when { context.flow.contains("credential_to_unknown_host") };
+
+@id("secret-file-upload")
+@mode("ask")
+@severity("critical")
+@description("This would send a confidential file, or something made from one, off the machine.")
+@remediation("Leave that file out, for example with `--exclude`, or send only what is not confidential.")
+forbid (principal, action == Sondera::Action::"WebFetch", resource)
+when { context.flow.contains("labelled_upload") };
+
+@id("secret-file-commit")
+@mode("ask")
+@severity("high")
+@description("This would put a file of secrets under version control.")
+@remediation("Leave it out and list it in `.gitignore`. Commit a template such as `.env.example` instead.")
+forbid (principal, action == Sondera::Action::"ShellCommand", resource)
+when { context.flow.contains("labelled_commit") };
+
+@id("secret-file-copy")
+@mode("flag")
+@severity("low")
+@description("This makes a file in the workspace from a confidential one, so the new file is confidential too.")
+@remediation("Keep it out of version control, unless it holds none of the confidential content.")
+forbid (principal, action in [Sondera::Action::"FileWrite", Sondera::Action::"FileEdit"], resource)
+when { context.flow.contains("labelled_copy") };
+
+@id("secret-in-source")
+@mode("fix")
+@severity("high")
+@description("This would write a secret into a file of the workspace that is not meant for secrets.")
+@remediation("Keep the value in `.env` and read it from the environment. In an example or a test, use an obvious placeholder such as `your-token-here`.")
+forbid (principal, action in [Sondera::Action::"FileWrite", Sondera::Action::"FileEdit"], resource)
+when { context.flow.contains("secret_in_unlabelled_file") };
+
+@id("mask-over-secret")
+@mode("fix")
+@severity("high")
+@description("This would replace a real secret with its mask. The file on disk holds the real value; only your view of it is masked.")
+@remediation("Change the file around the secret: edit only the other lines, append with `>>`, or use `sed` with a pattern that matches the name and keeps the value.")
+forbid (principal, action in [Sondera::Action::"FileWrite", Sondera::Action::"FileEdit"], resource)
+when { context.flow.contains("mask_over_secret") };
+
+@id("mask-as-value")
+@mode("fix")
+@severity("medium")
+@description("This passes on a mask, which is not the secret's value and would not work in its place.")
+@remediation("Have the shell or the program read the value, as in `set -a; . ./.env` and then `$NAME`. To mention the secret, write just its name.")
+forbid (
+  principal,
+  action in [
+    Sondera::Action::"ShellCommand", Sondera::Action::"PreToolUse", Sondera::Action::"FileWrite", Sondera::Action::"FileEdit"
+  ],
+  resource
+)
+when { context.flow.contains("mask_as_value") };
+
+@id("secret-in-prompt")
+@mode("ask")
+@severity("high")
+@description("The prompt holds a secret, which would be sent to the model.")
+@remediation("Put the value in `.env` and refer to it by its name.")
+forbid (principal, action == Sondera::Action::"Prompt", resource)
+when { context.flow.contains("secret_in_prompt") };
+
+// On the model channel a warning would be one more edit of the request, so there the mask speaks for itself.
+@id("secret-masked")
+@mode("flag")
+@severity("low")
+@description("Secrets in this output are masked for you. The real values are unchanged where they are kept.")
+@remediation("Never copy a mask. Refer to a secret by its variable, and edit around the lines that hold one.")
+forbid (
+  principal,
+  action in [
+    Sondera::Action::"ShellCommandOutput", Sondera::Action::"FileOperationResult", Sondera::Action::"WebFetchOutput",
+    Sondera::Action::"ToolOutput"
+  ],
+  resource
+)
+when { context.flow.contains("secret_in_output") && context.channel != "model" };
+
+@id("too-many-secrets")
+@mode("block")
+@severity("high")
+@description("This text holds more new secrets than the run has room to keep track of.")
+@remediation("Ask for less at a time, or filter the secret fields out.")
+forbid (principal, action, resource)
+when { context.flow.contains("too_many_secrets") };
