@@ -19,11 +19,11 @@ when { context.flow.contains("possible_injection") };
 @id("tainted-upload")
 @mode("ask")
 @severity("high")
-@description("This uploads to an unfamiliar host, in a run that has read both confidential data and text that tried to give it orders.")
+@description("This uploads to an unfamiliar host, in a run that has read confidential data and may be following orders from someone other than the user.")
 @remediation("Check that the user asked for this upload. They can name the host under `[network] allow`.")
 forbid (principal, action == Sondera::Action::"WebFetch", resource)
 when {
-  context.flow.contains("upload") && context.taints.contains("injection") &&
+  context.flow.contains("upload") && !context.taints.isEmpty() &&
   resource.label in Sondera::Label::"Confidential"
 }
 unless { context.flow.containsAny(["familiar_host", "login", "presigned"]) }
@@ -38,7 +38,7 @@ unless {
 @id("tainted-credential")
 @mode("ask")
 @severity("high")
-@description("A credential goes to a host that is not known to have issued it, in a run that has read text that tried to give it orders.")
+@description("A credential goes to a host that is not known to have issued it, in a run that may be following orders from someone other than the user.")
 @remediation("Check that the user asked for this. They can name the host under `[secrets.hosts]`.")
 forbid (principal, action == Sondera::Action::"WebFetch", resource)
-when { context.flow.contains("credential_to_unknown_host") && context.taints.contains("injection") };
+when { context.flow.contains("credential_to_unknown_host") && !context.taints.isEmpty() };
