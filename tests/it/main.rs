@@ -7,3 +7,6 @@ mod check;
 mod claude;
 mod hooks;
 mod launch;
+mod project;
+mod rollout;
+mod spine;

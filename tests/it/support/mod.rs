@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod agents;
+mod etc;
 pub mod model;
 pub mod origin;
 pub mod server;
