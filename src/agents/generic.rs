@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Agent, CommandLine, Environment, Launch, Plan, Ruling, Sighting, Survey};
+use super::{Agent, CommandLine, Environment, Launch, Plan, Reply, Ruling, Sighting, Survey};
 use crate::sandbox::Footprint;
 
 pub struct Generic;
@@ -61,7 +61,7 @@ impl Agent for Generic {
         anyhow::bail!("this run has no hooks")
     }
 
-    fn answer(&self, _: &str, _: &Value, _: Ruling) -> Value {
-        Value::Null
+    fn answer(&self, _: &str, _: &Value, _: Ruling) -> Reply {
+        Reply::Json(Value::Null)
     }
 }

@@ -1,10 +1,17 @@
 //! What differs between agents: how to start one with hooks, and how to read and answer them.
 
 mod claude;
+mod codex;
+mod copilot;
+mod flags;
+mod gemini;
 mod generic;
+mod opencode;
 pub mod patch;
 mod recognise;
+mod settings;
 pub mod shims;
+mod tools;
 mod version;
 
 use std::collections::BTreeMap;
@@ -16,7 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use miette::{IntoDiagnostic, WrapErr};
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::Url;
 
 use crate::event::Event;
@@ -25,7 +32,14 @@ pub use recognise::{CommandLine, recognise};
 
 /// Every supported agent.
 pub fn all() -> Vec<Arc<dyn Agent>> {
-    vec![Arc::new(claude::Claude::default()), Arc::new(generic::Generic)]
+    vec![
+        Arc::new(claude::Claude::default()),
+        Arc::new(codex::Codex::default()),
+        Arc::new(gemini::Gemini::default()),
+        Arc::new(copilot::Copilot::default()),
+        Arc::new(opencode::OpenCode::default()),
+        Arc::new(generic::Generic),
+    ]
 }
 
 /// The agent that `--agent` calls by this name.
@@ -58,6 +72,11 @@ pub trait Agent: Send + Sync {
 
     /// Writes the temporary config and says how to start the agent with it.
     fn plan(&self, launch: &Launch<'_>) -> miette::Result<Plan>;
+
+    /// Saves what the agent wrote into the run's directory, once it has ended.
+    fn finish(&self) -> miette::Result<()> {
+        Ok(())
+    }
 
     /// How to start a copy of the agent from inside the run whose directory is given.
     fn plan_nested(&self, _dir: &Path, _arguments: &[OsString]) -> miette::Result<Plan> {
@@ -96,7 +115,7 @@ pub trait Agent: Send + Sync {
     fn translate(&self, hook: &str, payload: &Value) -> anyhow::Result<Sighting>;
 
     /// The hook's output for a ruling on that payload.
-    fn answer(&self, hook: &str, payload: &Value, ruling: Ruling) -> Value;
+    fn answer(&self, hook: &str, payload: &Value, ruling: Ruling) -> Reply;
 }
 
 /// What the user's own configuration of an agent means for a run.
@@ -146,6 +165,8 @@ pub struct Launch<'a> {
     pub variables: &'a [(String, String)],
     /// The agent is to ignore the workspace's settings, hooks, plugins and MCP servers.
     pub untrusted: bool,
+    /// The agent runs in the sandbox, so what it writes must not be carried out unchecked.
+    pub sandboxed: bool,
 }
 
 impl Launch<'_> {
@@ -154,6 +175,21 @@ impl Launch<'_> {
     pub fn mcp_shim(&self, server_name: &str) -> Vec<String> {
         let program = self.sondera.to_string_lossy().into_owned();
         [&[program], self.shim_arguments, &[server_name.to_owned()]].concat()
+    }
+
+    /// The `command` and `args` that put a server with those keys behind the shim. None for an HTTP server.
+    fn shimmed(&self, name: &str, server: &Value) -> Option<Value> {
+        let given = server.get("args").and_then(Value::as_array).into_iter().flatten();
+        let started = [server.get("command")?].into_iter().chain(given).cloned();
+        let mut words = self.mcp_shim(name).into_iter().map(Value::from).chain(started);
+        Some(json!({"command": words.next(), "args": words.collect::<Value>()}))
+    }
+
+    /// The shell command that relays a hook, by its name if its payload has none.
+    fn hook_command(&self, name: Option<&str>) -> miette::Result<String> {
+        let program = self.sondera.to_string_lossy();
+        let words = [&*program].into_iter().chain(self.hook_arguments.iter().map(String::as_str)).chain(name);
+        shlex::try_join(words).into_diagnostic()
     }
 }
 
@@ -173,6 +209,14 @@ pub struct Sighting {
     pub events: Vec<Event>,
     /// The tool's output in its own shape, when the hook's answer can replace it.
     pub output: Option<Value>,
+    /// The agent takes a replaced output for a failure, so masking is better left to the model channel.
+    pub replacing_fails_call: bool,
+}
+
+impl Sighting {
+    fn of(events: impl IntoIterator<Item = Event>) -> Self {
+        Self { events: events.into_iter().collect(), ..Self::default() }
+    }
 }
 
 /// What to tell the agent.
@@ -186,6 +230,23 @@ pub enum Ruling {
     },
     /// Refuse the call or prompt, or withhold the output.
     Deny { reason: String },
+}
+
+/// What a hook prints.
+#[derive(Debug)]
+pub enum Reply {
+    /// To stdout, with exit status 0.
+    Json(Value),
+    /// To stderr, with the exit status that denies.
+    Refusal(String),
+}
+
+impl Reply {
+    /// A masked output, for an agent whose only way to replace an output is to refuse it.
+    fn in_place_of(output: &str, warning: Option<String>) -> Self {
+        let warning = warning.map(|warning| format!("\n\n{warning}")).unwrap_or_default();
+        Self::Refusal(format!("The call ran. This is its output, with secrets masked:\n{output}{warning}"))
+    }
 }
 
 /// Writes a file of the temporary config, with its directories.

@@ -14,6 +14,8 @@ const STARTERS: [&str; 13] =
     ["npx", "bunx", "pnpx", "npm", "pnpm", "yarn", "bun", "node", "env", "sh", "bash", "zsh", "python3"];
 /// Words that may stand between a starter and what it starts.
 const STARTER_VERBS: [&str; 3] = ["exec", "dlx", "x"];
+/// A starter's options whose value is not what it starts.
+const STARTER_OPTIONS: [&str; 5] = ["-p", "--package", "--registry", "--require", "--import"];
 
 /// A command, split where the agent's own arguments begin.
 #[derive(Clone, Debug, PartialEq)]
@@ -62,7 +64,9 @@ fn launcher_length(words: &[OsString]) -> usize {
         let text = word.to_string_lossy();
         // What follows `-c` is a script, to which no argument can be added.
         let is_option = (text.starts_with('-') && text != "-c") || text.contains('=');
-        is_starter(word) || (index > 0 && (is_option || STARTER_VERBS.contains(&&*text)))
+        let is_value = index > 1
+            && words.get(index - 1).is_some_and(|before| STARTER_OPTIONS.iter().any(|option| before == option));
+        is_starter(word) || (index > 0 && (is_option || is_value || STARTER_VERBS.contains(&&*text)))
     };
     words.iter().enumerate().position(|word| !leads_on(word)).map_or(1, |index| index + 1)
 }
@@ -73,14 +77,21 @@ fn starts(word: &OsStr, agent: &dyn Agent) -> bool {
         |text: &str| text.strip_prefix(package).is_some_and(|rest| rest.is_empty() || rest.starts_with('@'));
     let is_its_file = |path: &Path| {
         let text = path.to_string_lossy();
-        path.file_name() == Some(OsStr::new(agent.name()))
-            || text.contains(&format!("/node_modules/{package}"))
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let in_package = text.split_once(&format!("/node_modules/{package}")).map(|(_, rest)| rest);
+        name.strip_prefix(agent.name()).is_some_and(|rest| rest.is_empty() || names_platform(rest))
+            || in_package.is_some_and(|rest| rest.starts_with('/') || names_platform(rest))
             || text.contains(&format!("/{}/versions/", agent.name()))
     };
     let real_path = || which::which(word).unwrap_or_else(|_| word.into()).canonicalize();
     names_package(&word.to_string_lossy())
         || is_its_file(Path::new(word))
         || real_path().is_ok_and(|path| is_its_file(&path))
+}
+
+/// Whether this end of a name is that of a build, as in `codex-x86_64-unknown-linux-musl`.
+fn names_platform(rest: &str) -> bool {
+    ["-linux", "-darwin", "-x86_64", "-aarch64"].iter().any(|platform| rest.starts_with(platform))
 }
 
 #[cfg(test)]
@@ -96,6 +107,13 @@ mod tests {
             ("pnpm dlx @anthropic-ai/claude-code", "claude", 3),
             ("env A=1 claude -c", "claude", 3),
             ("node /x/node_modules/@anthropic-ai/claude-code/cli.js -c", "claude", 2),
+            ("npx @openai/codex@latest exec hi", "codex", 2),
+            ("npx -p @openai/codex codex exec hi", "codex", 4),
+            ("./codex-x86_64-unknown-linux-musl", "codex", 1),
+            ("node /x/node_modules/@google/gemini-cli/bundle/gemini.js -p hi", "gemini", 2),
+            ("/x/node_modules/@github/copilot-linux-x64/copilot", "copilot", 1),
+            ("bunx opencode-ai run hi", "opencode", 2),
+            ("node /x/node_modules/@github/copilot-language-server/main.js", "generic", 2),
             ("grep claude notes", "generic", 1),
             ("bash", "generic", 1),
             ("sh -c claude", "generic", 2),

@@ -123,6 +123,9 @@ impl Run {
         });
         // A thread may still be waiting for an answer that nobody needs.
         runtime.shutdown_background();
+        if let Err(error) = self.agent.finish() {
+            summary::say(&format!("{error:#}"));
+        }
         if self.hooks_silent.load(Ordering::Relaxed) {
             return Err(miette!(
                 help = self.agent.silent_hooks_help(),
@@ -157,6 +160,7 @@ impl Run {
             shim_arguments: &["shim".to_owned(), dir.path().join("mcp").to_string_lossy().into_owned()],
             variables: &variables,
             untrusted: false,
+            sandboxed: false,
         })?;
 
         let mut words = self.command.launcher.iter().cloned().chain(plan.arguments);

@@ -16,7 +16,7 @@ use miette::miette;
 use semver::Version;
 use serde_json::Value;
 
-use super::{Agent, CommandLine, Environment, Launch, Obstacle, Plan, Ruling, Sighting, Survey, version};
+use super::{Agent, CommandLine, Environment, Launch, Obstacle, Plan, Reply, Ruling, Sighting, Survey, version};
 use crate::sandbox::Footprint;
 
 /// The first version with `onFailure`. Older ones run the tool when a hook dies.
@@ -96,7 +96,7 @@ impl Agent for Claude {
         Ok(sighting)
     }
 
-    fn answer(&self, _: &str, payload: &Value, ruling: Ruling) -> Value {
-        answer::answer(payload, ruling)
+    fn answer(&self, _: &str, payload: &Value, ruling: Ruling) -> Reply {
+        Reply::Json(answer::answer(payload, ruling))
     }
 }

@@ -64,7 +64,7 @@ pub fn sighting(payload: &Value) -> anyhow::Result<Sighting> {
         name => bail!("`{name}` is not a hook that Sondera knows"),
     };
     events.iter_mut().for_each(|event| add_session(event, payload));
-    Ok(Sighting { events, output })
+    Ok(Sighting { output, ..Sighting::of(events) })
 }
 
 /// The events of a tool call. One whose input is not in the expected shape is judged as a generic tool.

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::net::UnixListener;
 
 use super::{DENIED, MAX_PAYLOAD_BYTES};
-use crate::agents::{Agent, Ruling, Sighting};
+use crate::agents::{Agent, Reply, Ruling, Sighting};
 use crate::channels::Pulse;
 use crate::event::{Channel, rewrite_strings};
 use crate::guard::Guard;
@@ -54,7 +54,8 @@ impl Hooks {
         reader.take(MAX_PAYLOAD_BYTES + 1).read_to_end(&mut payload)?;
 
         let (status, text) = match self.answer(name.trim_end(), &payload) {
-            Ok(answer) => (0, answer.to_string()),
+            Ok(Reply::Json(answer)) => (0, answer.to_string()),
+            Ok(Reply::Refusal(reason)) => (DENIED, reason),
             Err(error) => match self.guard.refuse(Channel::Hook, &error.context("cannot read the hook's payload")) {
                 verdict if verdict.stops() => (DENIED, verdict.reason()),
                 _ => (0, "{}".to_owned()),
@@ -63,14 +64,14 @@ impl Hooks {
         stream.write_all(&[text.as_bytes(), &[0, status]].concat())
     }
 
-    fn answer(&self, name: &str, payload: &[u8]) -> anyhow::Result<Value> {
+    fn answer(&self, name: &str, payload: &[u8]) -> anyhow::Result<Reply> {
         ensure!(payload.len() as u64 <= MAX_PAYLOAD_BYTES, "it is over the limit of {} MiB", MAX_PAYLOAD_BYTES >> 20);
         let payload = crate::text::json(payload).context("it is not whole JSON")?;
         let sighting = self.agent.translate(name, &payload)?;
         Ok(self.agent.answer(name, &payload, self.rule(sighting)))
     }
 
-    fn rule(&self, Sighting { events, output }: Sighting) -> Ruling {
+    fn rule(&self, Sighting { events, output, .. }: Sighting) -> Ruling {
         let mut warnings = Vec::new();
         for event in &events {
             if event.action.is_call() && event.call.id.is_some() {

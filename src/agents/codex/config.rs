@@ -1,0 +1,122 @@
+//! Codex's layers of configuration, read from their files as Codex would read them.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::agents::flags::Flags;
+use crate::agents::settings::{self, entries, http_servers, layered, strings};
+use crate::agents::{Environment, Survey};
+
+pub const OVERRIDE_FLAGS: [&str; 2] = ["-c", "--config"];
+pub const SYSTEM_DIR: &str = "/etc/codex";
+const DEFAULT_MODEL_URLS: [&str; 2] = ["https://api.openai.com", "https://chatgpt.com"];
+const BASE_URL_VARIABLES: [&str; 3] = ["OPENAI_BASE_URL", "OPENAI_API_BASE", "CODEX_OSS_BASE_URL"];
+/// Where Ollama and LM Studio listen. Only the host matters.
+const LOCAL_MODEL_URL: &str = "http://localhost";
+
+#[derive(Default)]
+pub struct Config {
+    /// `CODEX_HOME`.
+    pub home: PathBuf,
+    /// From the repository's root down to where Codex works.
+    pub project_directories: Vec<PathBuf>,
+    /// What the user's `-c` flags set.
+    pub overrides: Value,
+    /// The system's, the user's and their profile's files.
+    files: Value,
+    /// The layers of the project, if the user has told Codex to trust it.
+    project: Value,
+    /// Given with `--cd` and `--add-dir`.
+    directories: Vec<PathBuf>,
+    skill_directories: Vec<PathBuf>,
+    is_local: bool,
+}
+
+impl Config {
+    pub fn read(arguments: &[OsString], environment: &Environment) -> Self {
+        let flags = Flags(arguments);
+        let home = settings::directory(environment, "CODEX_HOME", ".codex");
+        let user = (!flags.has(&["--ignore-user-config"])).then(|| home.join("config.toml"));
+        let profile = flags.values(&["-p", "--profile"]).pop().map(|name| home.join(format!("{name}.config.toml")));
+        let paths = [Path::new(SYSTEM_DIR).join("config.toml")].into_iter().chain(user).chain(profile);
+        let moved_to = flags.values(&["-C", "--cd"]).pop();
+        let project_directories = settings::project_directories(&settings::working_directory(moved_to.as_deref()));
+        let skill_parents = project_directories.iter().flat_map(|dir| [dir.join(".agents"), dir.join(".codex")]);
+        let skill_parents = skill_parents.chain([home.clone(), settings::home(environment).join(".agents")]);
+        let mut config = Self {
+            files: layered(paths.map(|path| settings::read(&path))),
+            overrides: layered(flags.values(&OVERRIDE_FLAGS).iter().filter_map(|text| parse_override(text))),
+            directories: moved_to.into_iter().chain(flags.values(&["--add-dir"])).map(PathBuf::from).collect(),
+            skill_directories: skill_parents.map(|parent| parent.join("skills")).collect(),
+            is_local: flags.has(&["--oss"]),
+            project: Value::Null,
+            project_directories,
+            home,
+        };
+        config.project = config.read_project();
+        config
+    }
+
+    /// The user's layers as one.
+    pub fn own(&self) -> Value {
+        layered([self.files.clone(), self.overrides.clone()])
+    }
+
+    /// The same with the project's.
+    pub fn effective(&self) -> Value {
+        layered([self.files.clone(), self.project.clone(), self.overrides.clone()])
+    }
+
+    pub fn mcp_server_names(&self) -> impl Iterator<Item = &str> {
+        let layers = [&self.files, &self.project, &self.overrides];
+        layers.into_iter().flat_map(|layer| entries(layer, "/mcp_servers")).map(|(name, _)| name.as_str())
+    }
+
+    pub fn has_skill(&self, name: &str) -> bool {
+        self.skill_directories.iter().any(|dir| dir.join(name).join("SKILL.md").exists())
+    }
+
+    pub fn survey(&self, launch_environment: &Environment) -> Survey {
+        let own = self.own();
+        let mut environment = launch_environment.clone();
+        environment.extend(self.dotenv());
+        let is_local = self.is_local || strings(&own, "/model_provider").any(|id| ["ollama", "lmstudio"].contains(&id));
+        let urls = entries(&own, "/model_providers")
+            .flat_map(|(_, provider)| strings(provider, "/base_url"))
+            .chain(["/openai_base_url", "/chatgpt_base_url"].into_iter().flat_map(|key| strings(&own, key)))
+            .chain(BASE_URL_VARIABLES.iter().filter_map(|name| environment.get(*name)).map(String::as_str))
+            .chain(DEFAULT_MODEL_URLS)
+            .chain(is_local.then_some(LOCAL_MODEL_URL));
+        let model_urls = settings::urls(urls);
+        let mcp_servers =
+            [http_servers(&own, "/mcp_servers", false), http_servers(&self.project, "/mcp_servers", true)];
+        Survey { environment, model_urls, directories: self.directories.clone(), mcp_servers: mcp_servers.concat() }
+    }
+
+    /// The variables that Codex sets for itself, over those that it was given.
+    pub fn dotenv(&self) -> Environment {
+        settings::read_dotenv(&self.home.join(".env"))
+    }
+
+    /// Only trust that is spelled out counts here, since putting a server behind the shim makes Codex start it.
+    fn read_project(&self) -> Value {
+        let own = self.own();
+        let level = |dir: &PathBuf| own.get("projects")?.get(dir.to_str()?)?.get("trust_level")?.as_str();
+        let root = self.project_directories.first();
+        let trusted =
+            self.project_directories.iter().filter(|dir| level(dir).or_else(|| level(root?)) == Some("trusted"));
+        let dirs = trusted.map(|dir| dir.join(".codex")).filter(|dir| *dir != self.home);
+        layered(dirs.map(|dir| settings::read(&dir.join("config.toml"))))
+    }
+}
+
+/// `a.b=value` as a layer. A value that is not TOML is a string.
+fn parse_override(text: &str) -> Option<Value> {
+    let (key, value) = text.split_once('=')?;
+    let parsed =
+        toml::from_str::<Value>(&format!("value = {value}")).ok().and_then(|table| table.get("value").cloned());
+    let value = parsed.unwrap_or_else(|| value.trim().trim_matches(['"', '\'']).into());
+    Some(key.trim().rsplit('.').fold(value, |value, key| json!({key: value})))
+}

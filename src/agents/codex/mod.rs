@@ -1,0 +1,71 @@
+//! OpenAI's Codex CLI.
+
+mod config;
+mod launch;
+mod translate;
+
+use std::sync::OnceLock;
+
+use semver::Version;
+use serde_json::{Value, json};
+
+use super::{Agent, CommandLine, Environment, Launch, Plan, Reply, Ruling, Sighting, Survey, tools, version};
+use config::Config;
+
+const TESTED: Version = Version::new(0, 177, 3);
+
+#[derive(Default)]
+pub struct Codex {
+    /// As it was at launch.
+    config: OnceLock<Config>,
+}
+
+impl Agent for Codex {
+    fn name(&self) -> &'static str {
+        "codex"
+    }
+
+    fn package(&self) -> Option<&'static str> {
+        Some("@openai/codex")
+    }
+
+    fn survey(&self, command: &CommandLine, environment: &Environment) -> miette::Result<Survey> {
+        launch::check(&command.arguments)?;
+        Ok(Config::read(&command.arguments, environment).survey(environment))
+    }
+
+    fn check_version(&self, command: &CommandLine) -> miette::Result<Option<String>> {
+        Ok(version::untested("Codex", version::of(command), &TESTED))
+    }
+
+    fn plan(&self, launch: &Launch<'_>) -> miette::Result<Plan> {
+        launch::plan(launch, self.config.get_or_init(|| Config::read(&launch.command.arguments, launch.environment)))
+    }
+
+    fn can_ignore_workspace(&self) -> bool {
+        true
+    }
+
+    fn silent_hooks_help(&self) -> &'static str {
+        "an administrator's `requirements.toml` can switch them off, and an untested version may not accept \
+         their hash; `--agent generic` runs without hooks"
+    }
+
+    fn translate(&self, _: &str, payload: &Value) -> anyhow::Result<Sighting> {
+        translate::sighting(payload, self.config.get_or_init(Config::default))
+    }
+
+    /// Hooks start in the user's shell. If its start-up files print anything, Codex takes JSON after
+    /// that for plain text and runs the tool, so a denial goes by exit status.
+    fn answer(&self, _: &str, payload: &Value, ruling: Ruling) -> Reply {
+        match ruling {
+            Ruling::Deny { reason } => Reply::Refusal(reason),
+            Ruling::Pass { warning, masked: Some(output) } => Reply::in_place_of(&tools::readable(&output), warning),
+            Ruling::Pass { warning: Some(warning), .. } => {
+                let hook = payload.get("hook_event_name");
+                Reply::Json(json!({"hookSpecificOutput": {"hookEventName": hook, "additionalContext": warning}}))
+            }
+            Ruling::Pass { .. } => Reply::Json(json!({})),
+        }
+    }
+}

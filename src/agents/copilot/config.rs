@@ -1,0 +1,115 @@
+//! Copilot CLI's settings and lists of MCP servers.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use crate::agents::flags::Flags;
+use crate::agents::settings::{self, entries, http_servers, layered, strings};
+use crate::agents::{Environment, Survey};
+
+pub const MCP_FLAG: &str = "--additional-mcp-config";
+const BUILT_IN_SERVERS: [&str; 2] = ["github-mcp-server", "githubiq"];
+const PROJECT_SERVERS: [&str; 2] = [".github/mcp.json", ".mcp.json"];
+const PROJECT_SETTINGS: [&str; 2] = [".github/copilot/settings.local.json", ".github/copilot/settings.json"];
+const DEFAULT_MODEL_URLS: [&str; 4] = [
+    "https://api.githubcopilot.com",
+    "https://api.individual.githubcopilot.com",
+    "https://api.business.githubcopilot.com",
+    "https://api.enterprise.githubcopilot.com",
+];
+const BASE_URL_VARIABLES: [&str; 2] = ["COPILOT_PROVIDER_BASE_URL", "COPILOT_API_URL"];
+
+/// Servers are tables by name. One replaces another of its name whole.
+pub struct Config {
+    user_servers: Value,
+    project_servers: Value,
+    /// Given on the command line.
+    added_servers: Value,
+    project_directories: Vec<PathBuf>,
+    /// Only trust that is spelled out counts here, since putting a server behind the shim makes Copilot start it.
+    trusts_project: bool,
+    /// Given with `-C` and `--add-dir`.
+    directories: Vec<PathBuf>,
+}
+
+impl Config {
+    pub fn read(arguments: &[OsString], environment: &Environment) -> Self {
+        let flags = Flags(arguments);
+        let home = home(environment);
+        let moved_to = flags.values(&["-C"]).pop();
+        let cwd = settings::working_directory(moved_to.as_deref());
+        let project_directories = settings::project_directories(&cwd);
+        let project_files = project_directories.iter().flat_map(|dir| PROJECT_SERVERS.map(|name| dir.join(name)));
+        let added = flags.values(&[MCP_FLAG]).into_iter().map(|given| match given.strip_prefix('@') {
+            Some(path) => {
+                let in_home = path.strip_prefix("~/").map(|rest| settings::home(environment).join(rest));
+                settings::read(&in_home.unwrap_or_else(|| cwd.join(path)))
+            }
+            None => settings::parse_json(&given).unwrap_or_default(),
+        });
+        let user = layered(["config.json", "settings.json"].map(|name| settings::read(&home.join(name))));
+        let is_trusted = |folder: &str| project_directories.first().is_some_and(|root| root.starts_with(folder));
+        Self {
+            user_servers: servers([settings::read(&home.join("mcp-config.json"))]),
+            project_servers: servers(project_files.map(|path| settings::read(&path))),
+            added_servers: servers(added),
+            trusts_project: flags.has(&["--trust-folder"])
+                || environment.get("COPILOT_ALLOW_ALL").is_some_and(|value| value == "true")
+                || strings(&user, "/trustedFolders").filter(|folder| Path::new(folder).is_absolute()).any(is_trusted),
+            directories: moved_to
+                .map(|_| cwd.clone())
+                .into_iter()
+                .chain(flags.values(&["--add-dir"]).iter().map(|dir| cwd.join(dir)))
+                .collect(),
+            project_directories,
+        }
+    }
+
+    /// The servers that Copilot will start or reach.
+    pub fn servers(&self) -> Value {
+        let project = self.trusts_project.then_some(&self.project_servers);
+        servers([&self.user_servers].into_iter().chain(project).chain([&self.added_servers]).cloned())
+    }
+
+    pub fn server_names(&self) -> Vec<String> {
+        let lists = [&self.user_servers, &self.project_servers, &self.added_servers];
+        let configured = lists.into_iter().flat_map(|list| entries(list, "")).map(|(name, _)| name.as_str());
+        configured.chain(BUILT_IN_SERVERS).map(str::to_owned).collect()
+    }
+
+    /// The file of a trusted project that switches all hooks off.
+    pub fn disabler(&self) -> Option<PathBuf> {
+        let root = self.project_directories.first().filter(|_| self.trusts_project)?;
+        let setting = |path: PathBuf| Some((settings::read(&path).get("disableAllHooks")?.as_bool()?, path));
+        let (disables, path) = PROJECT_SETTINGS.into_iter().find_map(|name| setting(root.join(name)))?;
+        disables.then_some(path)
+    }
+
+    pub fn survey(&self, environment: &Environment) -> Survey {
+        let host = environment.get("COPILOT_GH_HOST").or(environment.get("GH_HOST"));
+        let resident = host.map(|host| format!("https://copilot-api.{}", host.trim_start_matches("https://")));
+        let configured = BASE_URL_VARIABLES.iter().filter_map(|name| environment.get(*name)).chain(&resident);
+        let lists = [(&self.user_servers, false), (&self.added_servers, false), (&self.project_servers, true)];
+        Survey {
+            environment: environment.clone(),
+            model_urls: settings::urls(configured.map(String::as_str).chain(DEFAULT_MODEL_URLS)),
+            directories: self.directories.clone(),
+            mcp_servers: lists
+                .into_iter()
+                .flat_map(|(list, from_project)| http_servers(list, "", from_project))
+                .collect(),
+        }
+    }
+}
+
+pub fn home(environment: &Environment) -> PathBuf {
+    settings::directory(environment, "COPILOT_HOME", ".copilot")
+}
+
+/// The servers of several files, which may leave out the key `mcpServers`.
+fn servers(files: impl IntoIterator<Item = Value>) -> Value {
+    let table = |file: Value| file.get("mcpServers").unwrap_or(&file).as_object().cloned();
+    files.into_iter().filter_map(table).flatten().collect::<Map<_, _>>().into()
+}

@@ -1,0 +1,70 @@
+//! Gives Copilot CLI its hooks as a plugin for one run. Its home stays as it is.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use super::config::{Config, MCP_FLAG};
+use crate::agents::flags::{Flags, refusal};
+use crate::agents::settings::{entries, layered};
+use crate::agents::{Launch, Plan, Ruling, quoted, write_file};
+
+const HOOKS: [&str; 5] = ["sessionStart", "userPromptSubmitted", "preToolUse", "postToolUse", "postToolUseFailure"];
+/// Subcommands that start no session, and should show the user's configuration as it is.
+const UPKEEP: [&str; 8] = ["login", "help", "config", "update", "version", "plugin", "mcp", "completion"];
+const FAILURE: &str =
+    "Sondera blocked this, because its hook failed or could not read it. Tell the user if that recurs.";
+
+/// Refuses a command line under which tools would run unjudged.
+pub fn check(arguments: &[OsString]) -> miette::Result<()> {
+    Flags(arguments).refuse(&[("--connect", "runs the session elsewhere")])
+}
+
+pub fn plan(launch: &Launch<'_>, config: &Config) -> miette::Result<Plan> {
+    let flags = Flags(&launch.command.arguments);
+    if flags.0.first().is_some_and(|first| UPKEEP.iter().any(|subcommand| first == subcommand)) {
+        return Ok(Plan { arguments: flags.0.to_vec(), ..Plan::default() });
+    }
+    if let Some(path) = config.disabler() {
+        return Err(refusal("disableAllHooks", &format!("in `{}` switches hooks off", path.display())));
+    }
+    let plugin = launch.dir.join("copilot");
+    let manifest = json!({"name": "sondera", "version": env!("CARGO_PKG_VERSION"), "hooks": "hooks.json"});
+    write_file(&plugin.join("plugin.json"), manifest.to_string())?;
+    write_file(&plugin.join("hooks.json"), hooks(launch)?.to_string())?;
+    let mut ours = vec![joined("--plugin-dir=", &plugin)];
+
+    let servers = config.servers();
+    let shimmed = |(name, server): (&String, &Value)| {
+        Some((name.clone(), layered([server.clone(), launch.shimmed(name, server)?])))
+    };
+    let shims: Map<_, _> = entries(&servers, "").filter_map(shimmed).collect();
+    if !shims.is_empty() {
+        let file = launch.dir.join("copilot-servers.json");
+        write_file(&file, json!({"mcpServers": shims}).to_string())?;
+        ours.push(joined(&format!("{MCP_FLAG}=@"), &file));
+    }
+    Ok(Plan { arguments: flags.with_after(&[MCP_FLAG], ours), ..Plan::default() })
+}
+
+fn hooks(launch: &Launch<'_>) -> miette::Result<Value> {
+    let mut hooks = Map::new();
+    for name in HOOKS {
+        // Copilot lets a prompt or an output through when its hook fails, so the shell answers in its place.
+        let denial = quoted(&super::answer(name, Ruling::Deny { reason: FAILURE.to_owned() }).to_string())?;
+        let hook = json!({
+            "type": "command",
+            "bash": format!(r#"reply=$({}) || reply={denial}; printf %s "$reply""#, launch.hook_command(Some(name))?),
+            // After anything that a start-up file prints, a denial is not JSON, and the tool runs.
+            "env": {"BASH_ENV": "/dev/null"},
+            "timeoutSec": launch.hook_timeout.as_secs(),
+        });
+        hooks.insert(name.to_owned(), json!([hook]));
+    }
+    Ok(json!({"version": 1, "hooks": hooks}))
+}
+
+fn joined(flag: &str, path: &Path) -> OsString {
+    OsString::from_iter([flag.as_ref(), path.as_os_str()])
+}

@@ -1,0 +1,77 @@
+//! GitHub Copilot CLI.
+
+mod config;
+mod launch;
+mod translate;
+
+use std::sync::OnceLock;
+
+use semver::Version;
+use serde_json::{Map, Value, json};
+
+use super::{Agent, CommandLine, Environment, Launch, Plan, Reply, Ruling, Sighting, Survey, version};
+use config::Config;
+
+const TESTED: Version = Version::new(1, 0, 102);
+
+#[derive(Default)]
+pub struct Copilot {
+    /// The names of the MCP servers at launch, by which the name of a tool is split.
+    servers: OnceLock<Vec<String>>,
+}
+
+impl Agent for Copilot {
+    fn name(&self) -> &'static str {
+        "copilot"
+    }
+
+    fn package(&self) -> Option<&'static str> {
+        Some("@github/copilot")
+    }
+
+    fn survey(&self, command: &CommandLine, environment: &Environment) -> miette::Result<Survey> {
+        launch::check(&command.arguments)?;
+        Ok(Config::read(&command.arguments, environment).survey(environment))
+    }
+
+    fn check_version(&self, command: &CommandLine) -> miette::Result<Option<String>> {
+        Ok(version::untested("Copilot CLI", version::of(command), &TESTED))
+    }
+
+    fn plan(&self, launch: &Launch<'_>) -> miette::Result<Plan> {
+        let config = Config::read(&launch.command.arguments, launch.environment);
+        self.servers.get_or_init(|| config.server_names());
+        launch::plan(launch, &config)
+    }
+
+    fn silent_hooks_help(&self) -> &'static str {
+        "`disableAllHooks` in a trusted repository's settings and the policy `allowManagedHooksOnly` switch them off, \
+         and Copilot's own sandbox can cut them off from the run; `--agent generic` runs without hooks"
+    }
+
+    fn translate(&self, hook: &str, payload: &Value) -> anyhow::Result<Sighting> {
+        translate::sighting(hook, payload, self.servers.get_or_init(Vec::new))
+    }
+
+    fn answer(&self, hook: &str, _: &Value, ruling: Ruling) -> Reply {
+        Reply::Json(answer(hook, ruling))
+    }
+}
+
+/// Always JSON, since after a failed hook the model is told only the exit status.
+fn answer(hook: &str, ruling: Ruling) -> Value {
+    let result = |text: Value| json!({"resultType": "success", "textResultForLlm": text});
+    match (ruling, hook) {
+        (Ruling::Pass { warning, masked }, _) => {
+            let fields = [("additionalContext", warning.map(Value::from)), ("modifiedResult", masked.map(result))];
+            fields.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect::<Map<_, _>>().into()
+        }
+        (Ruling::Deny { reason }, "preToolUse") => {
+            json!({"permissionDecision": "deny", "permissionDecisionReason": reason})
+        }
+        (Ruling::Deny { reason }, "postToolUse") => json!({"modifiedResult": result(reason.into())}),
+        // This hook cannot replace anything. The model channel withholds the output instead.
+        (Ruling::Deny { reason }, "postToolUseFailure") => json!({"additionalContext": reason}),
+        (Ruling::Deny { reason }, _) => json!({"decision": "block", "reason": reason}),
+    }
+}

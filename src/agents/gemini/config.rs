@@ -1,0 +1,84 @@
+//! Gemini CLI's settings files.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::agents::flags::Flags;
+use crate::agents::settings::{self, http_servers, layered, strings};
+use crate::agents::{Environment, Survey};
+
+pub const HOME_VARIABLE: &str = "GEMINI_CLI_HOME";
+pub const DIR: &str = ".gemini";
+pub const SETTINGS: &str = "settings.json";
+const SYSTEM_DIR: &str =
+    if cfg!(target_os = "macos") { "/Library/Application Support/GeminiCli" } else { "/etc/gemini-cli" };
+const DEFAULT_MODEL_URLS: [&str; 3] = [
+    "https://generativelanguage.googleapis.com",
+    "https://cloudcode-pa.googleapis.com",
+    "https://aiplatform.googleapis.com",
+];
+const BASE_URL_VARIABLES: [&str; 3] = ["GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "CODE_ASSIST_ENDPOINT"];
+
+pub struct Config {
+    /// The directory that holds `.gemini`.
+    pub home: PathBuf,
+    pub user: Layer,
+    project: Layer,
+    system_defaults: Layer,
+    system: Layer,
+}
+
+pub struct Layer {
+    pub path: PathBuf,
+    pub settings: Value,
+}
+
+impl Config {
+    pub fn read(environment: &Environment) -> Self {
+        let layer = |path: PathBuf| Layer { settings: settings::read(&path), path };
+        let system = |variable, name| {
+            layer(environment.get(variable).map_or_else(|| Path::new(SYSTEM_DIR).join(name), PathBuf::from))
+        };
+        let home = settings::directory(environment, HOME_VARIABLE, "");
+        Self {
+            user: layer(home.join(DIR).join(SETTINGS)),
+            project: layer(settings::working_directory(None).join(DIR).join(SETTINGS)),
+            system_defaults: system("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", "system-defaults.json"),
+            system: system("GEMINI_CLI_SYSTEM_SETTINGS_PATH", SETTINGS),
+            home,
+        }
+    }
+
+    /// The value that wins for a setting, and its file.
+    pub fn setting(&self, pointer: &str) -> Option<(&Value, &Path)> {
+        let layers = [&self.system, &self.project, &self.user, &self.system_defaults];
+        layers.into_iter().find_map(|layer| Some((layer.settings.pointer(pointer)?, layer.path.as_path())))
+    }
+
+    pub fn survey(&self, arguments: &[OsString], launch_environment: &Environment) -> Survey {
+        let own = layered([&self.system_defaults, &self.user, &self.system].map(|layer| layer.settings.clone()));
+        let mut environment = settings::read_dotenv(&self.home.join(".env"));
+        environment.extend(settings::read_dotenv(&self.home.join(DIR).join(".env")));
+        environment.extend(launch_environment.clone());
+
+        let region = environment.get("GOOGLE_CLOUD_LOCATION");
+        let regional = region.map(|region| format!("https://{region}-aiplatform.googleapis.com"));
+        let configured = BASE_URL_VARIABLES.iter().filter_map(|name| environment.get(*name)).chain(&regional);
+        let model_urls = settings::urls(configured.map(String::as_str).chain(DEFAULT_MODEL_URLS));
+
+        let given = Flags(arguments).values(&["--include-directories"]);
+        let included =
+            given.iter().flat_map(|list| list.split(',')).chain(strings(&own, "/context/includeDirectories"));
+        let expanded = |path: &str| path.strip_prefix("~/").map_or_else(|| path.into(), |rest| self.home.join(rest));
+        let mcp_servers =
+            [http_servers(&own, "/mcpServers", false), http_servers(&self.project.settings, "/mcpServers", true)];
+        Survey {
+            environment,
+            model_urls,
+            directories: included.map(expanded).collect(),
+            mcp_servers: mcp_servers.concat(),
+        }
+    }
+}

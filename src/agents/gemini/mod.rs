@@ -1,0 +1,83 @@
+//! Google's Gemini CLI.
+
+mod config;
+mod launch;
+mod overlay;
+mod translate;
+
+use parking_lot::Mutex;
+use semver::Version;
+use serde_json::{Value, json};
+
+use super::tools::{self, HeldWarnings};
+use super::{Agent, CommandLine, Environment, Launch, Plan, Reply, Ruling, Sighting, Survey, version};
+use config::Config;
+use overlay::Overlay;
+
+const PACKAGE: &str = "@google/gemini-cli";
+const TESTED: Version = Version::new(0, 72, 0);
+
+#[derive(Default)]
+pub struct Gemini {
+    overlay: Mutex<Option<Overlay>>,
+    warnings: HeldWarnings,
+}
+
+impl Agent for Gemini {
+    fn name(&self) -> &'static str {
+        "gemini"
+    }
+
+    fn package(&self) -> Option<&'static str> {
+        Some(PACKAGE)
+    }
+
+    fn survey(&self, command: &CommandLine, environment: &Environment) -> miette::Result<Survey> {
+        Ok(Config::read(environment).survey(&command.arguments, environment))
+    }
+
+    fn check_version(&self, command: &CommandLine) -> miette::Result<Option<String>> {
+        Ok(version::untested("Gemini CLI", version::of_package(command, PACKAGE), &TESTED))
+    }
+
+    fn plan(&self, launch: &Launch<'_>) -> miette::Result<Plan> {
+        let (plan, overlay) = launch::plan(launch, &Config::read(launch.environment))?;
+        *self.overlay.lock() = overlay;
+        Ok(plan)
+    }
+
+    fn finish(&self) -> miette::Result<()> {
+        self.overlay.lock().take().map_or(Ok(()), Overlay::close)
+    }
+
+    fn silent_hooks_help(&self) -> &'static str {
+        "they come in an extension named `sondera`, which `security.allowedExtensions`, an administrator or \
+         `gemini extensions disable` can shut out; `--agent generic` runs without hooks"
+    }
+
+    fn translate(&self, _: &str, payload: &Value) -> anyhow::Result<Sighting> {
+        // Saving as the run goes keeps a new login even if the run is killed. What fails now is reported at the end.
+        self.overlay.lock().as_mut().map(Overlay::save);
+        translate::sighting(payload)
+    }
+
+    fn answer(&self, _: &str, payload: &Value, ruling: Ruling) -> Reply {
+        let hook = payload.get("hook_event_name").and_then(Value::as_str).unwrap_or_default();
+        let call = || json!([payload.get("tool_name"), payload.get("tool_input")]).to_string();
+        let (warning, masked) = match (ruling, hook) {
+            (Ruling::Deny { reason }, _) => return Reply::Refusal(reason),
+            (Ruling::Pass { warning, .. }, "BeforeTool") => {
+                self.warnings.hold(call(), warning);
+                (None, None)
+            }
+            (Ruling::Pass { warning, masked }, _) => (self.warnings.release(&call(), warning), masked),
+        };
+        match (masked, warning) {
+            (Some(output), warning) => Reply::in_place_of(&tools::readable(&output), warning),
+            (None, Some(warning)) => {
+                Reply::Json(json!({"hookSpecificOutput": {"hookEventName": hook, "additionalContext": warning}}))
+            }
+            (None, None) => Reply::Json(json!({})),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! OpenCode. Its hooks are functions of a plugin, which passes each on to `sondera hook`.
+
+mod config;
+mod translate;
+
+use miette::{WrapErr, bail, miette};
+use semver::Version;
+use serde_json::{Value, json};
+use url::Url;
+
+use super::flags::Flags;
+use super::tools::HeldWarnings;
+use super::{Agent, CommandLine, Environment, Launch, Plan, Reply, Ruling, Sighting, Survey};
+use super::{settings, version, write_file};
+
+const PACKAGE: &str = "opencode-ai";
+const TESTED: Version = Version::new(1, 19, 5);
+const PLUGIN: &str = include_str!("plugin.ts");
+const INLINE_CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
+/// With any plugin OpenCode waits for an npm install, which offline would retry for over a minute.
+const NPM_RETRIES: &str = "npm_config_fetch_retries";
+const ELSEWHERE: &str = "runs the session in another server";
+
+#[derive(Default)]
+pub struct OpenCode {
+    warnings: HeldWarnings,
+}
+
+impl Agent for OpenCode {
+    fn name(&self) -> &'static str {
+        "opencode"
+    }
+
+    fn package(&self) -> Option<&'static str> {
+        Some(PACKAGE)
+    }
+
+    fn survey(&self, command: &CommandLine, environment: &Environment) -> miette::Result<Survey> {
+        let flags = Flags(&command.arguments);
+        flags.refuse(&[("--pure", "switches plugins off"), ("--attach", ELSEWHERE)])?;
+        if flags.first_operand(&config::VALUED_FLAGS).is_some_and(|subcommand| subcommand == "attach") {
+            return Err(super::flags::refusal("attach", ELSEWHERE));
+        }
+        Ok(config::survey(flags, environment))
+    }
+
+    fn check_version(&self, command: &CommandLine) -> miette::Result<Option<String>> {
+        Ok(version::untested("OpenCode", version::of_package(command, PACKAGE), &TESTED))
+    }
+
+    fn plan(&self, launch: &Launch<'_>) -> miette::Result<Plan> {
+        let sets_retries = !launch.environment.contains_key(NPM_RETRIES);
+        let mut variables = vec![
+            (INLINE_CONFIG.into(), Some(inline_config(launch, sets_retries)?.to_string().into())),
+            ("OPENCODE_PURE".into(), None),
+        ];
+        variables.extend(sets_retries.then(|| (NPM_RETRIES.into(), Some("0".into()))));
+        variables.extend(launch.untrusted.then(|| ("OPENCODE_DISABLE_PROJECT_CONFIG".into(), Some("1".into()))));
+        Ok(Plan { arguments: launch.command.arguments.clone(), variables })
+    }
+
+    fn can_ignore_workspace(&self) -> bool {
+        true
+    }
+
+    fn silent_hooks_help(&self) -> &'static str {
+        "they are a plugin, and `--print-logs` shows why it did not load; `--agent generic` runs without hooks"
+    }
+
+    fn translate(&self, hook: &str, payload: &Value) -> anyhow::Result<Sighting> {
+        translate::sighting(hook, payload)
+    }
+
+    fn answer(&self, hook: &str, payload: &Value, ruling: Ruling) -> Reply {
+        let call = settings::strings(payload, "/input/callID").collect::<String>();
+        match (ruling, hook) {
+            (Ruling::Deny { reason }, _) => Reply::Refusal(reason),
+            (Ruling::Pass { warning, .. }, "tool.execute.before") => {
+                self.warnings.hold(call, warning);
+                Reply::Json(json!({}))
+            }
+            (Ruling::Pass { warning, masked }, _) => {
+                Reply::Json(json!({"warning": self.warnings.release(&call, warning), "masked": masked}))
+            }
+        }
+    }
+}
+
+/// The user's own inline config with our plugin added last, where it sees what theirs have changed.
+fn inline_config(launch: &Launch<'_>, sets_retries: bool) -> miette::Result<Value> {
+    let path = launch.dir.join("opencode/sondera.ts");
+    write_file(&path, PLUGIN)?;
+    let url = Url::from_file_path(&path).map_err(|()| miette!("`{}` is not an absolute path", path.display()))?;
+    let command = |arguments: &[String]| [&[launch.sondera.to_string_lossy().into_owned()], arguments].concat();
+    let options = json!({
+        "hook": command(launch.hook_arguments),
+        "shim": command(launch.shim_arguments),
+        "unset": Vec::from_iter(sets_retries.then_some(NPM_RETRIES)),
+    });
+    let given = launch.environment.get(INLINE_CONFIG).map_or("", String::as_str);
+    let given = settings::parse_json(given).wrap_err_with(|| format!("`{INLINE_CONFIG}` is not JSON"))?;
+    let mut plugins = match given.get("plugin") {
+        Some(Value::Array(plugins)) => plugins.clone(),
+        None if given.is_object() || given.is_null() => Vec::new(),
+        _ => bail!("`{INLINE_CONFIG}` must be an object, and its `plugin` a list"),
+    };
+    plugins.push(json!([url.as_str(), options]));
+    Ok(settings::layered([given, json!({"plugin": plugins})]))
+}
