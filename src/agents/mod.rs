@@ -8,6 +8,8 @@ mod gemini;
 mod generic;
 mod opencode;
 pub mod patch;
+#[cfg(test)]
+mod payload_tests;
 mod recognise;
 mod settings;
 pub mod shims;

@@ -1,18 +1,23 @@
-//! What a run needs of the machine: its journal and a way out to the network.
+//! What a run needs of the machine: its journal, a way out to the network, and its collector.
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
+use jiff::{SignedDuration, Timestamp};
+
 use super::{Check, Status};
 use crate::agents::Environment;
 use crate::config::Config;
+use crate::export::Backlog;
 use crate::journal::Journal;
 use crate::net::{Target, Upstream};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A laptop is often offline for days, so only an older backlog is a fault.
+const MAX_BACKLOG_AGE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 pub fn check(config: &Config, environment: &Environment) -> Vec<Check> {
-    vec![journal(config), proxy(config, environment)]
+    vec![journal(config), proxy(config, environment), export(config, environment)]
 }
 
 fn journal(config: &Config) -> Check {
@@ -44,4 +49,23 @@ fn proxy(config: &Config, environment: &Environment) -> Check {
 fn answers(server: &Target) -> bool {
     let mut addresses = (server.name(), server.port).to_socket_addrs().into_iter().flatten();
     addresses.any(|address| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).is_ok())
+}
+
+fn export(config: &Config, environment: &Environment) -> Check {
+    match Backlog::survey(config, environment) {
+        Err(report) => Check::failed("export", &report),
+        Ok(None) => Check::ok("export", "no collector is set"),
+        Ok(Some(Backlog { endpoint, records: 0, .. })) => {
+            Check::ok("export", format!("nothing waits for `{endpoint}`"))
+        }
+        Ok(Some(Backlog { endpoint, records, oldest, cursor })) => {
+            let is_stale =
+                oldest.is_some_and(|time| Timestamp::now().duration_since(time.timestamp()) > MAX_BACKLOG_AGE);
+            let since = oldest.map(|time| format!(" since {time}")).unwrap_or_default();
+            let cause = cursor.last_error.map(|error| format!(": {error}")).unwrap_or_default();
+            let detail = format!("{records} records wait for `{endpoint}`{since}{cause}");
+            Check::new("export", if is_stale { Status::Fault } else { Status::Note }, detail)
+                .remedy("run `sondera export`")
+        }
+    }
 }

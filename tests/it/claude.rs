@@ -76,13 +76,8 @@ fn subagents_monitors_and_skill_commands_are_judged() {
     assert!(world.exists("sub-allowed"));
     for name in ["sub", "monitor", "skill"] {
         assert!(!world.exists(&format!("FORBIDDEN-{name}")), "{name}");
+        assert_has!(model.received(), &format!("Cause: `touch FORBIDDEN-{name}`"));
     }
-    assert_eq!(
-        model.results().iter().filter(|result| result.contains("block-marker")).count(),
-        3,
-        "{:#?}",
-        model.results()
-    );
 }
 
 #[test]

@@ -1,19 +1,24 @@
 //! Payloads that no healthy agent sends, given to the real relay inside a real run.
 
+use std::path::PathBuf;
+
 use serde_json::json;
 
 use crate::assert_has;
 use crate::support::{Ran, Run, World};
 
-/// Runs a script in the agent's place, with `hook` defined as the relay.
 fn as_agent(world: &World, version: &str, script: &str) -> Ran {
+    world.sondera(["run", "--agent", "claude", "--"]).arg(agent_script(world, version, script)).run()
+}
+
+/// A script to run in the agent's place, with `hook` defined as the relay.
+fn agent_script(world: &World, version: &str, script: &str) -> PathBuf {
     let prelude = format!(
         r#"[ "$1" = --version ] && exec echo {version}
         hook() {{ "{}" hook "$TMPDIR"/sondera-run-*/hook 60; }}"#,
         World::SONDERA
     );
-    let agent = world.script("agent", &format!("{prelude}\n{script}"));
-    world.sondera(["run", "--agent", "claude", "--"]).arg(agent).run()
+    world.script("agent", &format!("{prelude}\n{script}"))
 }
 
 fn relayed(payload: impl AsRef<[u8]>) -> Ran {
@@ -76,4 +81,34 @@ fn a_version_that_cannot_fail_closed_is_refused_and_an_untested_one_is_noted() {
     assert_has!(as_agent(&world, "2.1.294", "touch started").exited(125).stderr, "2.1.294", "claude update");
     assert!(!world.exists("started"));
     assert_has!(as_agent(&world, "3.0.0", "").succeeded().stderr, "3.0.0 is untested");
+}
+
+#[test]
+fn a_payload_at_the_limit_is_judged_within_a_cap_on_memory() {
+    let world = World::new();
+    world.write("payload", write_of_size(32 << 20));
+    let agent = agent_script(&world, "2.1.358", "hook < payload");
+    let capped = r#"ulimit -d 600000 && exec "$0" run --agent claude -- "$1""#;
+    let mut command = world.command("sh");
+    command.args(["-c", capped, World::SONDERA]).arg(agent).env("TOKIO_WORKER_THREADS", "2");
+    assert_eq!(command.run().succeeded().stdout, "{}");
+}
+
+#[test]
+fn an_event_that_is_stuck_does_not_hold_up_the_next() {
+    let world = World::new();
+    world.write("payload", write_of_size(200));
+    let stall = r#"import os, socket, subprocess, sys
+stuck = [socket.socket(socket.AF_UNIX) for _ in range(64)]
+for stream in stuck:
+    stream.connect(os.environ["SONDERA_HOOK"].split(":", 1)[1])
+    stream.sendall(b"\n{")
+subprocess.run([sys.argv[1], "hook", "--if-run"], check=True)
+for stream in stuck:
+    stream.shutdown(socket.SHUT_WR)
+    assert b"not whole JSON" in stream.recv(4096)
+"#;
+    world.write("stall.py", stall);
+    let ran = as_agent(&world, "2.1.358", &format!("python3 stall.py '{}' < payload", World::SONDERA));
+    assert_eq!(ran.succeeded().stdout, "{}");
 }

@@ -160,6 +160,15 @@ fn doctor_names_each_settings_layer_and_shows_no_password() {
 }
 
 #[test]
+fn doctor_notes_what_waits_for_the_collector() {
+    let (world, collector) = (World::new(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    world.user_config("sondera.toml", format!("export.endpoint = 'http://{collector}'"));
+    world.sondera(["run", "--", "true"]).run().succeeded();
+    let diagnosis = &doctor(&world).run().succeeded().json_lines()[0];
+    assert_has!(check(diagnosis, "export").to_string(), "note", "2 records wait", "sondera export");
+}
+
+#[test]
 fn doctor_exits_1_with_a_remedy_for_each_fault() {
     let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     for (file, content, name) in [
