@@ -5,6 +5,7 @@
 #![allow(dead_code)]
 
 mod agents;
+mod authoring;
 mod channels;
 mod cli;
 mod config;

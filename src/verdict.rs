@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::label::Label;
 
@@ -41,6 +42,17 @@ impl Verdict {
     pub fn each_policy(&self) -> impl Iterator<Item = &Finding> {
         let mut seen = HashSet::new();
         self.findings.iter().filter(move |finding| seen.insert(finding.policy.as_str()))
+    }
+
+    /// A line of `check --events`, with the event's Cedar context if that was asked for.
+    pub fn summary(&self, context: Option<Value>) -> Value {
+        let Self { decision, label, .. } = self;
+        let mut line =
+            json!({"decision": decision, "policies": self.policies(), "reason": self.reason(), "label": label});
+        if let Some((fields, context)) = line.as_object_mut().zip(context) {
+            fields.insert("context".to_owned(), context);
+        }
+        line
     }
 
     /// The policy, the cause and the way forward, for the model or a person. Empty on a plain allow.

@@ -10,12 +10,12 @@ use std::sync::Arc;
 use anstyle::{AnsiColor, Style};
 use miette::{IntoDiagnostic, WrapErr, miette};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{ERROR, Global, printed};
 use crate::config::{Config, Overrides};
 use crate::event::{Action, Channel, Event};
-use crate::guard::{Guard, Rulebook};
+use crate::guard::{Advisor, Guard, Rulebook};
 use crate::run::launch_environment;
 use crate::text;
 use crate::trajectory::Trajectory;
@@ -52,11 +52,14 @@ pub fn run(args: Args, global: &Global) -> miette::Result<ExitCode> {
         printed(writeln!(anstream::stderr(), "sondera: {}", text::visible(notice)))?;
     }
     let mut checker = Checker { rulebook, launch, guards: HashMap::new(), shows_context: args.context };
-    match &args.events {
-        Some(path) => checker.events(path),
-        None => checker.command(args.command.unwrap_or_default(), args.workspace.is_none()),
+    let status = match &args.events {
+        Some(path) => checker.events(path)?,
+        None => checker.command(args.command.unwrap_or_default(), args.workspace.is_none())?,
+    };
+    if let Some(failure) = checker.rulebook.advisor.as_ref().and_then(Advisor::first_failure) {
+        printed(writeln!(anstream::stderr(), "sondera: {}", text::visible(failure)))?;
     }
-    .map(ExitCode::from)
+    Ok(ExitCode::from(status))
 }
 
 struct Checker {
@@ -117,7 +120,7 @@ impl Checker {
                 }
             };
             status = status.max(if verdict.stops() { STOPPED } else { 0 });
-            printed(writeln!(io::stdout(), "{}", verdict_json(&verdict, context)))?;
+            printed(writeln!(io::stdout(), "{}", verdict.summary(context)))?;
         }
         Ok(status)
     }
@@ -136,16 +139,6 @@ impl Checker {
     fn new_guard(&self) -> Guard {
         Guard::new(Arc::clone(&self.rulebook), "generic", self.launch.clone(), None)
     }
-}
-
-fn verdict_json(verdict: &Verdict, context: Option<Value>) -> Value {
-    let Verdict { decision, label, .. } = verdict;
-    let mut line =
-        json!({"decision": decision, "policies": verdict.policies(), "reason": verdict.reason(), "label": label});
-    if let Some((fields, context)) = line.as_object_mut().zip(context) {
-        fields.insert("context".to_owned(), context);
-    }
-    line
 }
 
 fn explain(verdict: &Verdict, context: Option<Value>) -> io::Result<()> {

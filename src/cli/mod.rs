@@ -4,16 +4,20 @@ mod approvals;
 mod check;
 mod doctor;
 mod export;
+mod init;
 mod join;
 mod launch;
 mod log;
 mod managed_settings;
 mod manual;
+mod mcp;
+mod policy;
 mod replay;
 mod report;
 mod run;
 mod runs;
 mod shims;
+mod trust;
 mod verify;
 
 use std::env;
@@ -45,6 +49,10 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Check(check::Args),
+    Init(init::Args),
+    Policy(policy::Args),
+    Trust(trust::Args),
+    Mcp(mcp::Args),
     Runs(runs::Args),
     Log(log::Args),
     Report(report::Args),
@@ -109,6 +117,10 @@ fn parse_and_run(usage_failure: u8) -> ExitCode {
     let result = match command {
         Command::Run(args) => run::run(args, &global),
         Command::Check(args) => check::run(args, &global),
+        Command::Init(args) => init::run(args, &global),
+        Command::Policy(args) => policy::run(args, &global),
+        Command::Trust(args) => trust::run(args, &global),
+        Command::Mcp(args) => mcp::run(args, &global),
         Command::Runs(args) => runs::run(args),
         Command::Log(args) => log::run(args),
         Command::Report(args) => report::run(args),

@@ -4,10 +4,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use include_dir::{Dir, DirEntry, include_dir};
 use miette::{Report, miette};
 
-use super::LayerKind;
+use super::{LayerKind, Problem, closest};
 use crate::text;
 
 pub const SETTINGS_FILE: &str = "sondera.toml";
@@ -15,8 +14,8 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_LAYER_BYTES: usize = 64 << 20;
 const MAX_ENTRIES: usize = 20_000;
 
-static POLICIES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/policies");
-static CERTS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/certs");
+/// The built-in layer's policies and certificates, by their paths from the repository's root.
+static EMBEDDED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
 
 /// One file of a layer.
 #[derive(Clone, Debug)]
@@ -36,8 +35,10 @@ pub enum SourceKind {
     Cedar,
     Rule,
     Signatures,
-    /// `policies.toml` and `ifc.toml`.
-    Classifier,
+    /// The classifier's `policies.toml`.
+    PolicyTemplates,
+    /// The classifier's `ifc.toml`.
+    LabelTemplates,
     Cases,
     Certificates,
     /// It looks meant to be loaded, but its place or extension is wrong. It is not read.
@@ -52,6 +53,24 @@ impl Source {
     /// The line, counted from 1, that holds a byte.
     pub fn line_at(&self, offset: usize) -> usize {
         self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+    }
+
+    /// The file as TOML. An error names the key, and has `hint` unless there is a better one.
+    pub fn toml<T: serde::de::DeserializeOwned>(&self, hint: &str) -> Result<T, Problem> {
+        let problem = |error: &toml::de::Error, message: &str| Problem::new(self, error.span(), message).help(hint);
+        let document = toml::Deserializer::parse(&self.text).map_err(|error| problem(&error, error.message()))?;
+        serde_path_to_error::deserialize(document).map_err(|error| {
+            let (key, error) = (error.path().to_string(), error.into_inner());
+            let Some(names) = error.message().strip_prefix("unknown field ") else {
+                return problem(&error, &format!("`{key}`: {}", error.message()));
+            };
+            let mut names = names.split('`').skip(1).step_by(2);
+            let (written, known) = (names.next().unwrap_or_default(), names.collect::<Vec<_>>());
+            problem(&error, &format!("unknown key `{key}`")).help(match closest(written, known.iter().copied()) {
+                Some(meant) => format!("did you mean `{meant}`?"),
+                None => format!("the keys here are `{}`", known.join("`, `")),
+            })
+        })
     }
 
     pub(super) fn read(layer: LayerKind, kind: SourceKind, path: &Path) -> Result<Self, Report> {
@@ -84,7 +103,8 @@ impl SourceKind {
             "yar" | "yara" => Some(Self::Signatures),
             "jsonl" if name.ends_with(".cases.jsonl") => Some(Self::Cases),
             "json" | "yaml" | "yml" | "toml" if among_rules => Some(Self::Rule),
-            "toml" if name == "policies.toml" || name == "ifc.toml" => Some(Self::Classifier),
+            "toml" if name == "policies.toml" => Some(Self::PolicyTemplates),
+            "toml" if name == "ifc.toml" => Some(Self::LabelTemplates),
             "json" if name.ends_with(".cedarschema.json") => None,
             "json" | "yaml" | "yml" | "toml" | "jsonl" => Some(Self::Stray),
             _ => (name.ends_with(".txt") && name.matches('.').count() > 1).then_some(Self::Stray),
@@ -94,24 +114,11 @@ impl SourceKind {
 
 /// The files of the built-in layer.
 pub(super) fn embedded() -> Vec<Source> {
-    let layer = LayerKind::Builtin;
-    let mut sources =
-        vec![Source::new(layer, SourceKind::Settings, SETTINGS_FILE, include_bytes!("../../sondera.toml"))];
-    let mut pending = vec![("policies", &POLICIES), ("certs", &CERTS)];
-    while let Some((top, dir)) = pending.pop() {
-        for entry in dir.entries().iter().filter(|entry| !is_hidden(entry.path())) {
-            let path = Path::new(top).join(entry.path());
-            match (entry, SourceKind::of(&path)) {
-                (DirEntry::Dir(inner), _) => pending.push((top, inner)),
-                (DirEntry::File(file), Some(kind)) => {
-                    sources.push(Source::new(layer, kind, path.to_string_lossy(), file.contents()));
-                }
-                (DirEntry::File(_), None) => {}
-            }
-        }
-    }
-    sources.sort_by(|a, b| a.name.cmp(&b.name));
-    sources
+    let source = |kind, name, bytes| Source::new(LayerKind::Builtin, kind, name, bytes);
+    let settings = source(SourceKind::Settings, SETTINGS_FILE, include_bytes!("../../sondera.toml").as_slice());
+    let others =
+        EMBEDDED.iter().filter_map(|&(name, bytes)| Some(source(SourceKind::of(Path::new(name))?, name, bytes)));
+    [settings].into_iter().chain(others).collect()
 }
 
 /// The files of the layer in a directory, in a stable order.
@@ -132,8 +139,10 @@ pub(super) fn read_all(layer: LayerKind, dir: &Path) -> Result<Vec<Source>, Repo
     Ok(sources)
 }
 
-/// Refuses a layer that anyone but `owner` and root could change, through a file or a directory above one.
-pub(super) fn require_sole_writer(dir: &Path, owner: u32) -> Result<(), Report> {
+/// Refuses a layer that anyone but root could change, through a file or a directory above one.
+pub(super) fn require_sole_writer(dir: &Path) -> Result<(), Report> {
+    // In a user namespace, root's files show under another id.
+    let root = fs::metadata("/").map_err(|error| unreadable(dir, error))?.uid();
     let mut checked = std::collections::BTreeSet::new();
     for entry in [dir.to_owned()].into_iter().chain(entries(dir)?) {
         let resolved = entry.canonicalize().map_err(|error| unreadable(&entry, error))?;
@@ -141,7 +150,7 @@ pub(super) fn require_sole_writer(dir: &Path, owner: u32) -> Result<(), Report> 
             let metadata = fs::metadata(path).map_err(|error| unreadable(path, error))?;
             // In a sticky directory, others cannot replace what is already there.
             let sticky = height > 0 && metadata.mode() & 0o1000 != 0;
-            if ![0, owner].contains(&metadata.uid()) || (metadata.mode() & 0o022 != 0 && !sticky) {
+            if ![0, root].contains(&metadata.uid()) || (metadata.mode() & 0o022 != 0 && !sticky) {
                 let path = shown(path);
                 return Err(miette!(
                     help = format!("as root, run `chown root` and `chmod go-w` on `{path}`"),
@@ -167,10 +176,10 @@ pub(super) fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Report {
     miette!("cannot read `{}`: {}", shown(path), text::visible(&cause.to_string()))
 }
 
-/// The settings file, and everything under `policies/` and `certs/`.
+/// The settings file, the classifier's templates, and everything under `policies/` and `certs/`.
 fn entries(dir: &Path) -> Result<Vec<PathBuf>, Report> {
     let mut paths = Vec::new();
-    for part in [SETTINGS_FILE, "policies", "certs"].map(|name| dir.join(name)) {
+    for part in [SETTINGS_FILE, "policies", "certs", "policies.toml", "ifc.toml"].map(|name| dir.join(name)) {
         if !exists(&part)? {
             continue;
         }
@@ -196,4 +205,17 @@ fn is_hidden(path: &Path) -> bool {
 
 fn shown(path: &Path) -> String {
     text::visible(&path.to_string_lossy()).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_managed_layer_that_another_user_owns_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        // Only root can give a directory away, and anyone else's is not root's already.
+        std::os::unix::fs::chown(dir.path(), Some(1), None).ok();
+        assert!(require_sole_writer(dir.path()).unwrap_err().to_string().contains("others than root"));
+    }
 }

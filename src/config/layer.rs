@@ -7,9 +7,10 @@ use miette::Report;
 use sha2::{Digest, Sha256};
 
 use super::files::{self, SETTINGS_FILE};
-use super::{Mode, Problem, Settings, Source, SourceKind, closest};
+use super::{Mode, Settings, Source, SourceKind};
 
-const PROJECT_DIR: &str = ".sondera";
+/// The name of a project's layer.
+pub const PROJECT_DIR: &str = ".sondera";
 
 /// Where a layer comes from, in the order in which layers apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,8 +65,9 @@ impl Layer {
     }
 
     pub fn new(kind: LayerKind, dir: Option<PathBuf>, sources: Vec<Source>) -> Result<Self, Report> {
+        let hint = "docs/configuration.md lists every key and its values";
         let (own, table) = match sources.iter().find(|source| source.kind == SourceKind::Settings) {
-            Some(source) => (parse(source)?, parse(source)?),
+            Some(source) => (source.toml(hint)?, source.toml(hint)?),
             None => Default::default(),
         };
         Ok(Self { kind, dir, sources, own, trusted: true, locked_out: false, audited: false, table, position: 0 })
@@ -106,12 +108,16 @@ impl Layer {
         }
     }
 
-    /// A digest of every file that bears on a decision, which does not depend on where the layer lies.
+    /// The files that bear on a decision.
+    pub fn bearing_files(&self) -> impl Iterator<Item = &Source> {
+        self.sources.iter().filter(|source| !matches!(source.kind, SourceKind::Cases | SourceKind::Stray))
+    }
+
+    /// A digest of those files, which does not depend on where the layer lies.
     pub fn hash(&self) -> String {
         let dir = self.dir.as_ref().map(|dir| dir.to_string_lossy()).unwrap_or_default();
         let mut digest = Sha256::new();
-        for source in self.sources.iter().filter(|source| !matches!(source.kind, SourceKind::Cases | SourceKind::Stray))
-        {
+        for source in self.bearing_files() {
             for part in [source.name.strip_prefix(&*dir).unwrap_or(SETTINGS_FILE), &source.text] {
                 digest.update((part.len() as u64).to_le_bytes());
                 digest.update(part);
@@ -160,22 +166,4 @@ pub(super) fn settle(layers: &mut [Layer]) {
     };
     let audits: Vec<bool> = layers.iter().map(audited).collect();
     layers.iter_mut().zip(audits).for_each(|(layer, audited)| layer.audited = audited);
-}
-
-fn parse<T: serde::de::DeserializeOwned>(source: &Source) -> Result<T, Problem> {
-    let general = "docs/configuration.md lists every key and its values";
-    let problem = |error: &toml::de::Error, message: &str| Problem::new(source, error.span(), message).help(general);
-    let document = toml::Deserializer::parse(&source.text).map_err(|error| problem(&error, error.message()))?;
-    serde_path_to_error::deserialize(document).map_err(|error| {
-        let (key, error) = (error.path().to_string(), error.into_inner());
-        let Some(names) = error.message().strip_prefix("unknown field ") else {
-            return problem(&error, &format!("`{key}`: {}", error.message()));
-        };
-        let mut names = names.split('`').skip(1).step_by(2);
-        let (written, known) = (names.next().unwrap_or_default(), names.collect::<Vec<_>>());
-        problem(&error, &format!("unknown key `{key}`")).help(match closest(written, known.iter().copied()) {
-            Some(meant) => format!("did you mean `{meant}`?"),
-            None => format!("the keys here are `{}`", known.join("`, `")),
-        })
-    })
 }

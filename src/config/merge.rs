@@ -48,6 +48,15 @@ const KEYS: &[(&str, Combine)] = &[
     ("export.headers", Combine::Replace),
     ("export.bodies", Combine::Strict("false")),
     ("guardrails.enabled", Combine::Replace),
+    ("guardrails.provider", Combine::Replace),
+    ("guardrails.base_url", Combine::Replace),
+    ("guardrails.model", Combine::Replace),
+    ("guardrails.temperature", Combine::Replace),
+    ("guardrails.api_key", Combine::Preference),
+    ("guardrails.timeout_ms", Combine::Replace),
+    ("guardrails.channels", Combine::Replace),
+    ("guardrails.data", Combine::Grant),
+    ("guardrails.policy", Combine::Grant),
 ];
 
 /// A key, and the managed key that makes it final too, since it would be a way around that one.
@@ -55,6 +64,16 @@ const FINAL_WITH: &[(&str, &str)] = &[
     ("network.model_hosts", "network.allow"),
     ("network.resolve", "network.allow"),
     ("export.headers", "export.endpoint"),
+    ("guardrails.provider", "guardrails.enabled"),
+    ("guardrails.base_url", "guardrails.enabled"),
+    ("guardrails.model", "guardrails.enabled"),
+    ("guardrails.temperature", "guardrails.enabled"),
+    ("guardrails.timeout_ms", "guardrails.enabled"),
+    ("guardrails.channels", "guardrails.enabled"),
+    ("guardrails.data", "guardrails.enabled"),
+    ("guardrails.policy", "guardrails.enabled"),
+    ("guardrails.data", "guardrails.base_url"),
+    ("guardrails.policy", "guardrails.base_url"),
 ];
 
 /// How one key combines. Except in a list that restricts, what the managed layer sets is final.
@@ -124,7 +143,9 @@ pub(super) fn merge(layers: &[Layer]) -> Result<Merged, Report> {
 
     let mut notices = Vec::new();
     for (position, layer) in layers.iter().enumerate() {
-        for (kind, applies) in [(SourceKind::Signatures, layer.trusted), (SourceKind::Certificates, layer.loosens())] {
+        let loosening = [SourceKind::Certificates, SourceKind::PolicyTemplates, SourceKind::LabelTemplates];
+        let kinds = loosening.map(|kind| (kind, layer.loosens()));
+        for (kind, applies) in [(SourceKind::Signatures, layer.trusted)].into_iter().chain(kinds) {
             for source in layer.files(kind).filter(|_| !applies) {
                 ignored
                     .entry((position, layer.restraint()))
@@ -176,8 +197,8 @@ mod tests {
 
     #[test]
     fn the_built_in_file_documents_exactly_the_keys_that_combine() {
-        let text =
-            include_str!("../../sondera.toml").replace("# proxy =", "proxy =").replace("# endpoint =", "endpoint =");
+        let unset = regex::Regex::new(r"(?m)^# ([a-z_]+ = )").unwrap();
+        let text = unset.replace_all(include_str!("../../sondera.toml"), "$1");
         let mut documented = Vec::new();
         for (name, value) in text.parse::<Table>().unwrap() {
             match value {

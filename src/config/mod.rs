@@ -16,9 +16,9 @@ use std::path::{self, Path, PathBuf};
 
 use miette::{IntoDiagnostic, Report, WrapErr, miette};
 
-pub use files::{Source, SourceKind};
+pub use files::{SETTINGS_FILE, Source, SourceKind};
 pub use hosts::HostList;
-pub use layer::{Layer, LayerKind};
+pub use layer::{Layer, LayerKind, PROJECT_DIR};
 pub use problem::{Problem, closest};
 pub use sections::*;
 pub use workspace::Workspace;
@@ -60,28 +60,41 @@ pub struct Overrides {
     pub extra_roots: Vec<PathBuf>,
 }
 
-/// The directories that do not depend on the command line.
-#[derive(Clone, Debug)]
-struct Places {
-    home: PathBuf,
-    user: PathBuf,
-    data: PathBuf,
-    managed: PathBuf,
-    /// The only user who may be able to write the managed layer.
-    administrator: u32,
-}
-
 impl Config {
     pub fn load(overrides: &Overrides) -> Result<Self, Report> {
         let base = base_dirs()?;
-        let places = Places {
-            home: base.home_dir().to_owned(),
-            user: base.config_dir().join("sondera"),
-            data: data_dir()?,
-            managed: MANAGED_DIR.into(),
-            administrator: 0,
+        let (home, managed) = (base.home_dir(), Path::new(MANAGED_DIR));
+        let (user, data) = (base.config_dir().join("sondera"), data_dir()?);
+        let absolute = |path: &Path| {
+            let resolved = path::absolute(Path::new(".").join(&overrides.cwd).join(path));
+            resolved.map(|path| workspace::tidy(&path)).into_diagnostic().wrap_err("cannot find the current directory")
         };
-        Self::load_from(places, overrides)
+        let start = absolute(overrides.workspace.as_deref().unwrap_or(Path::new(".")))?;
+        let mut workspace = Workspace::around(&start, overrides.workspace.is_some(), home);
+        for root in &overrides.extra_roots {
+            workspace.add_root(absolute(root)?);
+        }
+
+        let mut layers = vec![Layer::builtin()?];
+        if files::exists(&user)? {
+            layers.push(Layer::read(LayerKind::User, &user)?);
+        }
+        if !overrides.untrusted
+            && let Some(mut project) = Layer::project(&start, &workspace.root)?
+        {
+            project.trusted = trust::is_trusted(&data, &project);
+            layers.push(project);
+        }
+        for dir in &overrides.config_dirs {
+            layers.push(Layer::read(LayerKind::Flags, &absolute(dir)?)?);
+        }
+        layers.extend(overrides.sandbox.then(|| Layer::flag("--sandbox", "sandbox.enabled = true")).transpose()?);
+        layers.extend(overrides.mode.map(|mode| Layer::flag("--mode", &format!("mode = \"{mode}\""))).transpose()?);
+        if files::exists(managed)? {
+            files::require_sole_writer(managed)?;
+            layers.push(Layer::read(LayerKind::Managed, managed)?);
+        }
+        Self::combine(layers, workspace, home.to_owned(), user, data)
     }
 
     /// The built-in layer alone, with nothing read from disk.
@@ -100,6 +113,22 @@ impl Config {
     pub fn signature_files(&self) -> Vec<Source> {
         let trusted = self.layers.iter().filter(|layer| layer.trusted);
         trusted.flat_map(|layer| layer.files(SourceKind::Signatures)).cloned().collect()
+    }
+
+    /// The classifier's templates of one kind. Those of a layer that may loosen stand in for the built-in ones.
+    pub fn template_files(&self, kind: SourceKind) -> Vec<&Source> {
+        let entitled = self.layers.iter().filter(|layer| layer.loosens());
+        let mut sources: Vec<_> = entitled.flat_map(|layer| layer.files(kind)).collect();
+        let managed_classifies = self.origins("guardrails.enabled").any(|layer| layer.kind == LayerKind::Managed);
+        let replaces = |source: &&Source| match source.layer {
+            LayerKind::Builtin => false,
+            LayerKind::Managed => true,
+            _ => !managed_classifies,
+        };
+        if sources.iter().any(replaces) {
+            sources.retain(|source| source.layer != LayerKind::Builtin);
+        }
+        sources
     }
 
     /// The extra roots in force, from the layers that may loosen.
@@ -128,39 +157,6 @@ impl Config {
 
     pub fn project(&self) -> Option<&Layer> {
         self.layers.iter().find(|layer| layer.kind == LayerKind::Project)
-    }
-
-    fn load_from(places: Places, overrides: &Overrides) -> Result<Self, Report> {
-        let absolute = |path: &Path| {
-            let resolved = path::absolute(Path::new(".").join(&overrides.cwd).join(path));
-            resolved.map(|path| workspace::tidy(&path)).into_diagnostic().wrap_err("cannot find the current directory")
-        };
-        let start = absolute(overrides.workspace.as_deref().unwrap_or(Path::new(".")))?;
-        let mut workspace = Workspace::around(&start, overrides.workspace.is_some(), &places.home);
-        for root in &overrides.extra_roots {
-            workspace.add_root(absolute(root)?);
-        }
-
-        let mut layers = vec![Layer::builtin()?];
-        if files::exists(&places.user)? {
-            layers.push(Layer::read(LayerKind::User, &places.user)?);
-        }
-        if !overrides.untrusted
-            && let Some(mut project) = Layer::project(&start, &workspace.root)?
-        {
-            project.trusted = trust::is_trusted(&places.data, &project);
-            layers.push(project);
-        }
-        for dir in &overrides.config_dirs {
-            layers.push(Layer::read(LayerKind::Flags, &absolute(dir)?)?);
-        }
-        layers.extend(overrides.sandbox.then(|| Layer::flag("--sandbox", "sandbox.enabled = true")).transpose()?);
-        layers.extend(overrides.mode.map(|mode| Layer::flag("--mode", &format!("mode = \"{mode}\""))).transpose()?);
-        if files::exists(&places.managed)? {
-            files::require_sole_writer(&places.managed, places.administrator)?;
-            layers.push(Layer::read(LayerKind::Managed, &places.managed)?);
-        }
-        Self::combine(layers, workspace, places.home, places.user, places.data)
     }
 
     fn combine(

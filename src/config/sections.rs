@@ -12,6 +12,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::HostList;
+use crate::event::Channel;
 use crate::verdict::Decision;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -155,6 +156,51 @@ pub struct ExportSettings {
 #[serde(default, deny_unknown_fields)]
 pub struct GuardrailSettings {
     pub enabled: bool,
+    pub provider: Provider,
+    #[serde(deserialize_with = "http_url")]
+    pub base_url: Option<String>,
+    pub model: String,
+    pub temperature: Option<f64>,
+    pub api_key: Option<String>,
+    pub timeout_ms: u32,
+    pub channels: Vec<Channel>,
+    /// For labels.
+    pub data: GuardrailOverride,
+    /// For `context.policy` and semantic rules.
+    pub policy: GuardrailOverride,
+}
+
+/// What one use of the classifier does differently.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GuardrailOverride {
+    pub enabled: Option<bool>,
+    pub provider: Option<Provider>,
+    #[serde(deserialize_with = "http_url")]
+    pub base_url: Option<String>,
+    pub model: Option<String>,
+    pub temperature: Option<f64>,
+    pub api_key: Option<String>,
+}
+
+impl GuardrailSettings {
+    /// Whether `context.policy` is filled and semantic rules are judged.
+    pub fn judges_policy(&self) -> bool {
+        self.enabled && self.policy.enabled != Some(false)
+    }
+}
+
+/// Who serves the classifier's model. All but Anthropic speak OpenAI's chat completions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Provider {
+    #[default]
+    Ollama,
+    #[serde(alias = "llama.cpp")]
+    Llamacpp,
+    Vllm,
+    Openai,
+    Anthropic,
 }
 
 fn globs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {

@@ -1,5 +1,6 @@
 //! The only door to a decision: inspect, update the trajectory, decide, ask, record.
 
+mod advisor;
 mod approvals;
 mod ledger;
 mod remembered;
@@ -22,6 +23,7 @@ use crate::label::Label;
 use crate::policy::{Engine, Situation};
 use crate::trajectory::{Flow, Trajectory};
 use crate::verdict::{Decision, Finding, Outcome, Verdict};
+pub use advisor::Advisor;
 use approvals::Approvals;
 pub use approvals::{Answer, Request, User};
 pub use ledger::Tally;
@@ -38,6 +40,8 @@ pub struct Rulebook {
     pub config: Config,
     pub inspector: Inspector,
     pub engine: Engine,
+    /// Present when the classifier is on.
+    pub advisor: Option<Advisor>,
 }
 
 impl Rulebook {
@@ -45,7 +49,8 @@ impl Rulebook {
         let inspector = Inspector::new(&config);
         let engine = Engine::load(&config)?;
         inspector.signatures().validate()?;
-        Ok(Self { config, inspector, engine })
+        let advisor = Advisor::load(&config, &engine)?;
+        Ok(Self { config, inspector, engine, advisor })
     }
 
     /// What was ignored, and why, for the user to read.
@@ -169,9 +174,26 @@ impl Guard {
             provider: self.provider,
             classification: None,
         };
-        observe(&situation);
-
-        let mut verdict = self.verdict(self.rulebook.engine.decide(&situation), place.step());
+        let Rulebook { engine, advisor, .. } = &*self.rulebook;
+        let mut verdict = self.verdict(engine.decide(&situation), place.step());
+        let advisor = advisor.as_ref().filter(|_| verdict.outcome != Outcome::Stopped);
+        let (facts, flow) = match advisor.and_then(|advisor| advisor.consult(engine, &situation, &self.trajectory)) {
+            Some(opinion) => {
+                opinion.notice.iter().for_each(|notice| self.notice(notice));
+                let facts = Facts { label: opinion.label, ..facts.clone() };
+                let flow = self.trajectory.assess(event, &facts);
+                let classification = Some(&opinion.classification);
+                let situation = Situation { facts: &facts, flow: &flow, classification, ..situation };
+                observe(&situation);
+                verdict =
+                    self.verdict(engine.decide(&situation).into_iter().chain(opinion.failure).collect(), place.step());
+                (facts, flow)
+            }
+            None => {
+                observe(&situation);
+                (facts, flow)
+            }
+        };
         if verdict.outcome == Outcome::Unanswered {
             verdict.outcome = self.approvals.settle(self, event, &facts, &verdict, &place);
         }

@@ -8,6 +8,8 @@ use super::shell::Analysis;
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub signature: Signature,
+    /// The classifier's label for the event, below which its own does not go.
+    pub label: crate::label::Label,
     /// Present on a shell command.
     pub shell: Option<Analysis>,
     /// The paths that the event touches: its own, a `file:` URL's, or those of a command's programs.

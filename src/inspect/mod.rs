@@ -1,5 +1,6 @@
 //! Facts about one event. Nothing here knows an agent, a channel or an earlier event.
 
+pub mod classifier;
 pub mod facts;
 mod glob;
 pub mod path;

@@ -14,7 +14,7 @@ use crate::text::visible;
 use crate::verdict::{Decision, Finding};
 
 /// Room for Cedar to parse and validate the deepest policy that the limits admit.
-const STACK_BYTES: usize = 64 << 20;
+pub const STACK_BYTES: usize = 64 << 20;
 
 /// The policies in force, in the order of their layers and files.
 pub struct Catalog {
@@ -82,9 +82,9 @@ impl Catalog {
             ids: HashMap::new(),
             names: HashSet::new(),
         };
-        // The managed layer goes first, so that no other layer's rule can take the name of one of its own.
+        // The first rule of an id gets it as its name, so no layer can take a name from one that it may not loosen.
         let mut layers: Vec<_> = config.layers.iter().enumerate().collect();
-        layers.sort_by_key(|(_, layer)| layer.kind != LayerKind::Managed);
+        layers.sort_by_key(|(_, layer)| (layer.kind != LayerKind::Managed, !layer.trusted));
         layers.into_iter().for_each(|(position, layer)| loader.layer(position, layer));
         let Loader { mut entries, problems, .. } = loader;
         entries.sort_by_key(|entry| entry.layer);
@@ -126,6 +126,11 @@ impl Entry {
     /// The ids that its `@exempts` names, which commas separate.
     pub fn exempts(&self) -> impl Iterator<Item = &str> {
         self.policy.annotation("exempts").into_iter().flat_map(|ids| ids.split(',')).map(str::trim)
+    }
+
+    /// Whether it is a rule that only the classifier can judge.
+    pub fn is_semantic(&self) -> bool {
+        self.rule.as_ref().is_some_and(Rule::is_semantic)
     }
 
     /// Whether it is a rule about a call as a whole, which the call's paths and URLs need not repeat.

@@ -96,15 +96,30 @@ impl Policy {
         }
     }
 
-    /// Where a piece of its text is in its file, or else where the policy is.
+    /// Every annotation's key.
+    pub fn annotation_keys(&self) -> impl Iterator<Item = &str> {
+        self.cedar.annotations().map(|(key, _)| key)
+    }
+
+    /// Where a piece of its text is in its file, or else where the policy is. Its description may quote
+    /// its conditions, so the last one counts.
     pub fn span_of(&self, piece: &str) -> Range<usize> {
-        let start = self.text.find(piece).map(|offset| self.span.start + offset);
+        let start = self.text.rfind(piece).map(|offset| self.span.start + offset);
         start.map_or(self.span.clone(), |start| start..start + piece.len())
     }
 }
 
+/// A file of policies in Cedar's usual layout, comments kept.
+pub fn format(source: &Source) -> Result<String, Problem> {
+    // The formatter recurses as the parser does, so the limits come first.
+    Policy::parse_all(source, false, &mut Vec::new())?;
+    let layout = cedar_policy_formatter::Config { line_width: 100, indent_width: 2 };
+    cedar_policy_formatter::policies_str_to_pretty(&source.text, &layout)
+        .map_err(|error| Problem::new(source, None, error))
+}
+
 /// A text as a Cedar string.
-pub(super) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     format!("\"{}\"", text.escape_debug()).replace("\\'", "'")
 }
 

@@ -95,3 +95,15 @@ impl Shelf {
         }
     }
 }
+
+/// Whether a policy's requirements hold, leaving aside the attributes that the classifier can change.
+pub(super) fn is_open(shape: &Shape, context: &Attribute<'_>) -> bool {
+    let may_hold = |key: &Key| match context.at(&key.path) {
+        _ if key.path.first().is_some_and(|name| matches!(name.as_str(), "policy" | "rules" | "flow")) => true,
+        Some(Attribute::Text(text)) if key.within => text.contains(&key.text),
+        Some(Attribute::Text(text)) => *text == key.text,
+        Some(Attribute::Set(members)) => members.contains(&key.text),
+        _ => true,
+    };
+    shape.requirements.iter().all(|keys| keys.iter().any(may_hold))
+}

@@ -17,12 +17,14 @@ use std::collections::HashMap;
 use miette::Report;
 use sha2::{Digest, Sha256};
 
-pub use catalog::{Catalog, Entry, Role, Scrutiny};
-pub use cedar::{Policy, SCHEMA};
+pub use catalog::{Catalog, Entry, Role, STACK_BYTES, Scrutiny};
+pub use cedar::{Policy, SCHEMA, format, quoted};
+use context::Request;
 pub use context::{ACTIONS, Classification, Situation};
 use index::Index;
 
 use crate::config::Config;
+use crate::trajectory::Scope;
 use crate::verdict::Finding;
 
 /// The policies of a configuration, ready to decide.
@@ -37,9 +39,16 @@ pub struct Engine {
 impl Engine {
     /// Loads every layer. The first invalid policy or rule is the error.
     pub fn load(config: &Config) -> Result<Self, Report> {
-        let (catalog, problems) = Catalog::load(config, Scrutiny::Launch)?;
+        let (mut catalog, problems) = Catalog::load(config, Scrutiny::Launch)?;
         if let Some(problem) = problems.into_iter().find(|problem| problem.is_error()) {
             return Err(problem.into());
+        }
+        let semantic: Vec<_> =
+            catalog.entries.iter().filter(|it| it.is_semantic()).map(|it| it.policy.id.as_str()).collect();
+        if !semantic.is_empty() && !config.settings.guardrails.judges_policy() {
+            let notice =
+                format!("the classifier is off, so these semantic rules are inactive: {}", semantic.join(", "));
+            catalog.notices.push(notice);
         }
         let partition = |action: &'static str, per_invocation: bool| {
             let entries = catalog.entries.iter().enumerate().filter(|(_, entry)| {
@@ -70,12 +79,45 @@ impl Engine {
         scene.requests().next().map(|request| scene.context(&request).json()).unwrap_or_default()
     }
 
+    /// Whether the rule of this name matches the event, whatever its mode and exemptions, or why it gave up.
+    pub fn rule_matches(&self, situation: &Situation<'_>, name: &str) -> Result<bool, String> {
+        let matches = rules::Matches::of(&self.catalog, situation);
+        let rule_at = |position| self.catalog.entries.get(position).and_then(|entry: &Entry| entry.rule.as_ref());
+        match matches.failures.iter().find(|(position, _)| rule_at(*position).is_some_and(|rule| rule.name == name)) {
+            Some((_, error)) => Err(error.clone()),
+            None => Ok(matches.names(Scope::Event, None).contains(name)),
+        }
+    }
+
+    /// Whether a policy reads a label, or the flow that follows from one.
+    pub fn reads_labels(&self) -> bool {
+        self.catalog.entries.iter().map(|entry| &entry.policy).any(|Policy { shape, text, .. }| {
+            shape.reads("label") || shape.reads("flow") || (shape.needs_entities && text.contains("label"))
+        })
+    }
+
+    /// Whether `context.policy` could bear on this event: a policy reads it, and is not ruled out by the rest.
+    pub fn reads_violations(&self, situation: &Situation<'_>) -> bool {
+        let readers: Vec<_> = self.catalog.entries.iter().filter(|entry| entry.policy.shape.reads("policy")).collect();
+        // An exemption is shown other contexts than these.
+        if readers.is_empty() || readers.iter().any(|entry| entry.role == Role::Exemption) {
+            return !readers.is_empty();
+        }
+        let scene = context::Scene::new(self, situation);
+        let each_program = (0..scene.invocations().len()).map(|at| Request { invocation: Some(at), ..scene.whole() });
+        scene.requests().chain(each_program).filter(|request| request.action != "Prompt").any(|request| {
+            let context = scene.context(&request);
+            let mut applicable = readers.iter().filter(|entry| entry.policy.applies_to(request.action));
+            applicable.any(|entry| index::is_open(&entry.policy.shape, &context))
+        })
+    }
+
     /// A digest of the files and flags that the policies came from.
     pub fn hash(&self) -> &str {
         &self.hash
     }
 
-    /// The attempts to loosen a policy that were ignored, for the user to read.
+    /// The attempts to loosen a policy that were ignored, and the rules that are inactive, for the user to read.
     pub fn notices(&self) -> &[String] {
         &self.catalog.notices
     }

@@ -148,7 +148,8 @@ impl Run {
         let proxy = self.start_proxy(dir, pulse).map_err(|error| miette!("cannot start the proxy: {error:#}"))?;
         let mut variables = proxy.environment();
         variables.extend(self.guard.recorder().map(|recorder| (RUN_VARIABLE.to_owned(), recorder.id().to_owned())));
-        let patience = self.guard.patience() + HOOK_MARGIN;
+        let classifying = Duration::from_millis(self.guard.config().settings.guardrails.timeout_ms.into());
+        let patience = self.guard.patience() + classifying + HOOK_MARGIN;
         variables.push(relay::variable(&socket, patience));
         let plan = self.agent.plan(&Launch {
             command: &self.command,

@@ -84,7 +84,7 @@ impl Trajectory {
     pub fn assess(&self, event: &Event, facts: &Facts) -> Flow {
         let Marks { label, label_cause, taints, taint_cause } = self.marks.lock().clone();
         let mut flow = Flow { trajectory_label: label, label_cause, taints, taint_cause, ..Flow::default() };
-        flow.label = label_of_signature(&facts.signature);
+        flow.label = label_of_signature(&facts.signature).max(facts.label);
         self.files.assess(facts, &mut flow);
         if event.action.is_call() {
             self.assess_writes(event, facts, &mut flow);

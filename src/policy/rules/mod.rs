@@ -5,6 +5,8 @@ mod example;
 mod fields;
 mod matching;
 mod predicate;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 

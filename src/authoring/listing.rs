@@ -1,0 +1,53 @@
+//! The policies in force, as a person or an agent is shown them.
+
+use serde::Serialize;
+
+use crate::config::Config;
+use crate::policy::{Catalog, Entry, Role};
+
+/// One policy. Its JSON form is a line of `sondera policy list --json`.
+#[derive(Serialize)]
+pub struct Row<'a> {
+    pub id: &'a str,
+    pub layer: String,
+    /// A forbid's decision after `[policy.modes]`, or else `permit` or `exempts`.
+    pub mode: &'static str,
+    /// `enforced`, `audited`, `inactive` or `ignored`.
+    pub state: &'static str,
+    pub description: &'a str,
+    pub file: &'a str,
+    /// Its Cedar, as written or as compiled from a rule.
+    #[serde(skip)]
+    pub cedar: &'a str,
+}
+
+impl<'a> Row<'a> {
+    pub fn all(config: &Config, catalog: &'a Catalog) -> Vec<Self> {
+        let is_linked = |position| catalog.entries.iter().any(|entry| entry.exemptions.contains(&position));
+        let row = |(position, entry): (usize, &'a Entry)| Self {
+            id: &entry.policy.id,
+            layer: config.layers.get(entry.layer).map(|layer| layer.kind.to_string()).unwrap_or_default(),
+            mode: match entry.role {
+                Role::Forbid(decision) => decision.name(),
+                Role::Permit { .. } => "permit",
+                Role::Exemption => "exempts",
+            },
+            state: match entry.role {
+                Role::Permit { counts: false } => "ignored",
+                Role::Exemption if !is_linked(position) => "ignored",
+                _ if entry.is_semantic() && !config.settings.guardrails.judges_policy() => "inactive",
+                Role::Forbid(_) if entry.audited => "audited",
+                _ => "enforced",
+            },
+            description: entry.description(),
+            file: &entry.file,
+            cedar: &entry.policy.text,
+        };
+        catalog.entries.iter().enumerate().map(row).collect()
+    }
+
+    /// The mode, with the state unless that is the usual one.
+    pub fn standing(&self) -> String {
+        if self.state == "enforced" { self.mode.to_owned() } else { format!("{} ({})", self.mode, self.state) }
+    }
+}

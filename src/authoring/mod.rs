@@ -1,0 +1,119 @@
+//! Tools for those who write policies: validation with lints, tests, a first layer, and all of it over MCP.
+
+mod cases;
+mod drafts;
+mod features;
+mod lints;
+mod listing;
+mod literals;
+mod placeholders;
+pub mod server;
+pub mod starter;
+mod testing;
+
+use std::path::{self, Path};
+
+use miette::{IntoDiagnostic, Report, miette};
+
+pub use self::listing::Row;
+pub use self::testing::{Outcome, Test};
+use crate::config::{Config, Layer, LayerKind, Overrides, PROJECT_DIR, Source};
+use crate::text;
+
+/// Where examples and cases take place, so that they give the same result on every machine.
+const HOME: &str = "/home/dev";
+const WORKSPACE: &str = "/home/dev/project";
+
+/// Some layers, to be validated and tested as they would be if trusted.
+pub struct Study {
+    /// The built-in layer first.
+    layers: Vec<Layer>,
+    /// The position of the first layer that is under study. Those before it are only its setting.
+    first: usize,
+    /// The configuration really in force, which alone says where the classifier is.
+    real: Config,
+}
+
+impl Study {
+    /// The layer in `dir`, or else every layer in force but the built-in one.
+    pub fn open(overrides: &Overrides, dir: Option<&Path>) -> miette::Result<Self> {
+        let Some(dir) = dir else {
+            let real = Config::load(overrides)?;
+            return Ok(Self { layers: real.layers.clone(), first: 1, real });
+        };
+        let dir = path::absolute(dir).into_diagnostic()?;
+        if is_source_tree(&dir) {
+            return Ok(Self {
+                layers: vec![Layer::read(LayerKind::Builtin, &dir)?],
+                first: 0,
+                real: Config::load(overrides)?,
+            });
+        }
+        // A project's layer stays a project's, so naming it does not trust it with the classifier's key.
+        let project = match dir.ends_with(PROJECT_DIR) {
+            true => dir.parent(),
+            false => dir.join(PROJECT_DIR).is_dir().then_some(dir.as_path()),
+        };
+        let mut overrides = overrides.clone();
+        let layer = Layer::read(LayerKind::Flags, &dir)?;
+        match project {
+            Some(project) => overrides.workspace = Some(project.to_owned()),
+            None => overrides.config_dirs.push(dir.clone()),
+        }
+        let real = Config::load(&overrides)?;
+        let layer = project.and(real.project()).cloned().unwrap_or(layer);
+        if layer.sources.is_empty() {
+            let dir = text::visible(&dir.to_string_lossy()).into_owned();
+            return Err(miette!(
+                help = "a layer has sondera.toml, policies/ or certs/",
+                "`{dir}` holds nothing to load"
+            ));
+        }
+        Ok(Self { layers: vec![Layer::builtin()?, layer], first: 1, real })
+    }
+
+    /// A file that is on no disk, as one more layer over those in force.
+    fn of_draft(overrides: &Overrides, draft: Source) -> miette::Result<Self> {
+        let real = Config::load(overrides)?;
+        let mut layers = real.layers.clone();
+        let first = layers.len();
+        layers.push(Layer::new(LayerKind::Flags, None, vec![draft])?);
+        Ok(Self { layers, first, real })
+    }
+
+    /// Every error and warning, with the number of policies under study.
+    pub fn validate(&self) -> miette::Result<(Vec<Report>, usize)> {
+        lints::check(self, &notional(self.layers.clone())?)
+    }
+
+    /// Runs each layer's examples and cases over the built-in layer alone, so that no other can sway them.
+    pub fn test(&self) -> miette::Result<Vec<Test>> {
+        let mut tests = Vec::new();
+        for (position, layer) in self.layers.iter().enumerate().skip(self.first) {
+            let beneath = self.layers.first().filter(|_| position > 0);
+            tests.extend(testing::run(notional(beneath.into_iter().chain([layer]).cloned().collect())?, &self.real)?);
+        }
+        Ok(tests)
+    }
+}
+
+/// The layers as if trusted, in the made-up workspace, and with no classifier to ask.
+fn notional(mut layers: Vec<Layer>) -> miette::Result<Config> {
+    layers.iter_mut().for_each(|layer| layer.trusted = true);
+    let mut config = Config::notional(layers, WORKSPACE.into(), HOME.into())?;
+    config.settings.guardrails.enabled = false;
+    Ok(config)
+}
+
+/// Whether this is Sondera's own repository, whose root is the built-in layer.
+fn is_source_tree(dir: &Path) -> bool {
+    let manifest = text::read(&dir.join("Cargo.toml")).ok().and_then(|text| text.parse::<toml::Table>().ok());
+    manifest.is_some_and(|table| {
+        table.get("package").and_then(|it| it.get("name")?.as_str()) == Some(env!("CARGO_PKG_NAME"))
+    })
+}
+
+/// Whether a report is worse than a warning.
+pub fn is_error(report: &Report) -> bool {
+    report.severity().is_none_or(|severity| severity == miette::Severity::Error)
+}

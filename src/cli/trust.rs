@@ -1,0 +1,62 @@
+//! `sondera trust`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::{env, fs, iter};
+
+use miette::{IntoDiagnostic, WrapErr, miette};
+
+use super::{Global, printed};
+use crate::config::{Config, Layer, trust};
+use crate::guard::Rulebook;
+use crate::run::RUN_VARIABLE;
+use crate::text::visible;
+
+/// Let this project's layer, as it is now, loosen the built-in layer and yours
+#[derive(clap::Args)]
+#[command(after_help = "Read the layer first. Any later change to its files ends the trust.")]
+pub struct Args {
+    /// Stop trusting it
+    #[arg(long)]
+    revoke: bool,
+}
+
+pub fn run(args: Args, global: &Global) -> miette::Result<ExitCode> {
+    if !args.revoke && is_inside_run() {
+        return Err(miette!(help = "run it yourself, in another terminal", "`sondera trust` is refused inside a run"));
+    }
+    let config = global.load()?;
+    let missing = || miette!(help = "`sondera init` makes one", "there is no project layer at or above this directory");
+    let project = config.project().ok_or_else(missing)?.clone();
+    let data_dir = config.data_dir.clone();
+    if args.revoke {
+        let was_trusted = trust::revoke(&data_dir, &project).into_diagnostic().wrap_err("cannot remove the record")?;
+        printed(writeln!(io::stdout(), "{}", if was_trusted { "no longer trusted" } else { "it was not trusted" }))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut layers = config.layers.clone();
+    layers.iter_mut().for_each(|layer| layer.trusted = true);
+    let trusted = Rulebook::load(Config::notional(layers, config.workspace.root.clone(), config.home.clone())?)?;
+    trust::grant(&data_dir, &project).into_diagnostic().wrap_err("cannot record the trust")?;
+    printed(describe(&project, trusted.notices()))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe<'a>(project: &Layer, notices: impl Iterator<Item = &'a String>) -> io::Result<()> {
+    let mut out = anstream::stdout().lock();
+    writeln!(out, "trusted, until one of these files changes or another is added:")?;
+    project.bearing_files().try_for_each(|source| writeln!(out, "  {}", visible(&source.name)))?;
+    notices.map(|notice| visible(notice)).try_for_each(|notice| writeln!(out, "{notice}"))
+}
+
+/// A command can drop the run's variable, so where `/proc` shows a process's ancestors, they count too.
+fn is_inside_run() -> bool {
+    let parent = |process: &u32| {
+        let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+    };
+    let own = env::current_exe().ok();
+    let is_sondera = |process| fs::read_link(format!("/proc/{process}/exe")).is_ok_and(|program| Some(program) == own);
+    env::var_os(RUN_VARIABLE).is_some()
+        || iter::successors(Some(std::os::unix::process::parent_id()), parent).any(is_sondera)
+}
