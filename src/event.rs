@@ -232,6 +232,8 @@ pub struct Call {
     /// The file that a write moves into place. The write's `content` is then only what the call adds.
     pub moved_from: Option<String>,
     pub mcp: Option<McpTool>,
+    /// Present on what an MCP server says outside the result of a call.
+    pub mcp_text: Option<McpText>,
     pub skill: Option<String>,
     /// The kind of subagent that the call starts.
     pub subagent: Option<String>,
@@ -259,6 +261,18 @@ pub struct McpTool {
     pub tool: String,
 }
 
+/// What an MCP server's words are, when they are not a result. They take a step only if policy objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum McpText {
+    /// Of a tool, prompt or resource, or the server's instructions.
+    Definition,
+    /// Of a tool that was defined otherwise when it was last seen.
+    ChangedDefinition,
+    /// A notification, a request to the client, or an answer to anything but a call.
+    Incidental,
+}
+
 /// One window of an HTTP exchange.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -275,6 +289,11 @@ pub struct Http {
     pub continued: bool,
     /// A tunnel or another protocol: only the host and port are known.
     pub uninspected: bool,
+}
+
+/// A tool's name without what agents differ in: some write `get_sum` for `get-sum`.
+pub fn folded(name: &str) -> String {
+    name.replace(|character: char| !character.is_ascii_alphanumeric(), "_")
 }
 
 /// The keys and strings of a JSON value.

@@ -30,6 +30,7 @@ use url::Url;
 
 use crate::event::Event;
 use crate::sandbox::Footprint;
+pub use claude::prefix::dispatch as dispatch_shell_prefix;
 pub use recognise::{CommandLine, recognise};
 
 /// Every supported agent.

@@ -2,6 +2,7 @@
 
 pub mod hook;
 pub mod http;
+pub mod mcp;
 pub mod model;
 mod pulse;
 

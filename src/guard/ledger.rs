@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use sha2::{Digest, Sha256};
 
-use crate::event::{Action, Channel, Event};
+use crate::event::{Action, Channel, Event, folded};
 use crate::label::Label;
 use crate::verdict::{Decision, Outcome, Verdict};
 
@@ -46,7 +46,7 @@ pub enum Place {
         step: u64,
         approved: Vec<String>,
     },
-    /// More of the same HTTP traffic. It gets a step only if policy has something to say.
+    /// More of the same HTTP traffic, or an MCP server's words about itself. It gets a step only if policy has something to say.
     Routine {
         step: u64,
         host: String,
@@ -81,7 +81,7 @@ impl Key {
 
 /// A hash of what a call asks or an output says, leaving out what differs between channels.
 pub fn digest(event: &Event) -> [u8; 32] {
-    let arguments;
+    let (name, arguments);
     let parts = match &event.action {
         // An agent may upgrade the scheme after its hook has reported the URL.
         Action::WebFetch { url, .. } | Action::WebFetchOutput { url, .. } => {
@@ -92,7 +92,8 @@ pub fn digest(event: &Event) -> [u8; 32] {
             let mut sorted = given.clone();
             sorted.sort_all_objects();
             arguments = sorted.to_string();
-            vec![tool.as_str(), &arguments]
+            name = folded(tool);
+            vec![name.as_str(), &arguments]
         }
         _ => event.texts(),
     };
@@ -123,6 +124,9 @@ struct Traffic {
 
 impl Ledger {
     pub fn place(&mut self, event: &Event, key: &Key) -> Place {
+        if event.call.mcp_text.is_some() {
+            return Place::Routine { step: self.tally.steps, host: String::new() };
+        }
         if let Some(step) = self.recent.iter_mut().find(|step| step.is_sighted_by(event, key)) {
             if !step.channels.contains(&event.channel) {
                 step.channels.push(event.channel);

@@ -74,7 +74,7 @@ impl Scrubber<'_> {
     fn fields(&mut self, structure: &mut Value, body_bytes: usize) {
         for (name, value) in structure.as_object_mut().into_iter().flatten() {
             match (name.as_str(), value) {
-                ("action" | "channel" | "role", _) => {}
+                ("action" | "channel" | "role" | "mcp_text", _) => {}
                 ("call" | "http" | "mcp", inner) => self.fields(inner, body_bytes),
                 ("replacements", Value::Array(edits)) => {
                     edits.iter_mut().for_each(|edit| self.fields(edit, body_bytes));

@@ -22,6 +22,7 @@ use tokio::runtime::Runtime;
 use crate::agents::{self, Agent, CommandLine, Environment, Launch, Survey};
 use crate::channels::hook::{Hooks, relay};
 use crate::channels::http::{self, Proxy};
+use crate::channels::mcp::{HttpServers, Mcp, StdioServers, shim};
 use crate::channels::model::ModelChannel;
 use crate::channels::{Fault, Pulse};
 use crate::config::{Config, Overrides};
@@ -142,15 +143,20 @@ impl Run {
         let pulse = Arc::new(self.pulse());
         let socket = dir.path().join("hook");
         let listener = UnixListener::bind(&socket).into_diagnostic().wrap_err("cannot open the hook socket")?;
-        let hooks = Hooks { agent: Arc::clone(&self.agent), guard: Arc::clone(&self.guard), pulse: Arc::clone(&pulse) };
+        let mcp = Mcp { guard: Arc::clone(&self.guard), announcements: Arc::default() };
+        let Mcp { guard, announcements } = mcp.clone();
+        let hooks = Hooks { agent: Arc::clone(&self.agent), guard, pulse: Arc::clone(&pulse), announcements };
         runtime.spawn(hooks.serve(listener));
 
-        let proxy = self.start_proxy(dir, pulse).map_err(|error| miette!("cannot start the proxy: {error:#}"))?;
+        let proxy = self.start_proxy(dir, pulse, &mcp).map_err(|error| miette!("cannot start the proxy: {error:#}"))?;
         let mut variables = proxy.environment();
         variables.extend(self.guard.recorder().map(|recorder| (RUN_VARIABLE.to_owned(), recorder.id().to_owned())));
         let classifying = Duration::from_millis(self.guard.config().settings.guardrails.timeout_ms.into());
         let patience = self.guard.patience() + classifying + HOOK_MARGIN;
         variables.push(relay::variable(&socket, patience));
+        let shim_socket = dir.path().join("mcp");
+        let listener = UnixListener::bind(&shim_socket).into_diagnostic().wrap_err("cannot open the MCP socket")?;
+        runtime.spawn(StdioServers { mcp, variables: variables.clone() }.serve(listener));
         let plan = self.agent.plan(&Launch {
             command: &self.command,
             environment: &self.environment,
@@ -158,7 +164,7 @@ impl Run {
             sondera: &env::current_exe().into_diagnostic()?,
             hook_arguments: &relay::arguments(&socket, patience),
             hook_timeout: patience + HOOK_MARGIN,
-            shim_arguments: &["shim".to_owned(), dir.path().join("mcp").to_string_lossy().into_owned()],
+            shim_arguments: &shim::arguments(&shim_socket),
             variables: &variables,
             untrusted: false,
             sandboxed: false,
@@ -170,15 +176,20 @@ impl Run {
         Ok((terminal::Command { program, args: words.collect(), env }, proxy))
     }
 
-    fn start_proxy(&self, dir: &RunDirectory, pulse: Arc<Pulse>) -> anyhow::Result<Proxy> {
+    fn start_proxy(&self, dir: &RunDirectory, pulse: Arc<Pulse>, mcp: &Mcp) -> anyhow::Result<Proxy> {
+        let mcp_servers = &self.survey.mcp_servers;
+        let mcp_hosts = mcp_servers.iter().filter_map(|server| server.url.host_str().map(str::to_owned));
         Proxy::start(http::Options {
             listener: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?,
             guard: Arc::clone(&self.guard),
             upstream: Upstream::new(self.guard.config(), &self.survey.environment)?,
             dir: dir.path(),
             environment: &self.survey.environment,
-            loopback_hosts: &model_hosts(&self.survey),
-            interceptors: vec![Arc::new(ModelChannel { guard: Arc::clone(&self.guard), pulse })],
+            loopback_hosts: &mcp_hosts.chain(model_hosts(&self.survey)).collect::<Vec<_>>(),
+            interceptors: vec![
+                Arc::new(ModelChannel { guard: Arc::clone(&self.guard), pulse }),
+                Arc::new(HttpServers::new(mcp.clone(), mcp_servers)),
+            ],
         })
     }
 
@@ -223,6 +234,8 @@ fn open_guard(
     let config = &rulebook.config;
     let trajectory = Trajectory::new(config);
     trajectory.learn_at_launch(config, &survey.environment);
+    let users_servers = survey.mcp_servers.iter().filter(|server| !server.from_project);
+    users_servers.filter_map(|server| server.url.host_str()).for_each(|host| trajectory.add_mcp_host(host));
     let remembered = Remembered::load(config).map_err(|error| miette!("{error:#}"))?;
     let info = RunInfo {
         agent: agent.name().to_owned(),

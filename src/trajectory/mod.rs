@@ -22,7 +22,7 @@ use self::files::Files;
 use self::hosts::Hosts;
 use self::known::{Audience, Carried, Known, Origin};
 use crate::config::Config;
-use crate::event::{Action, Channel, Event, Role};
+use crate::event::{Action, Channel, Event, McpText, Role};
 use crate::inspect::facts::{Facts, Signature};
 use crate::label::Label;
 use crate::text;
@@ -92,6 +92,7 @@ impl Trajectory {
         } else if event.is_bound_for_model() {
             self.assess_intake(event, facts, &mut flow);
             assess_injection(event, &facts.signature, &mut flow);
+            assess_definition(event, &mut flow);
         }
         // What a child process sends or downloads is not read by the model.
         if event.channel != Channel::Http && flow.label > flow.trajectory_label {
@@ -109,7 +110,7 @@ impl Trajectory {
             let mut known = self.known.lock();
             flow.found.iter().for_each(|secret| Arc::make_mut(&mut known).learn(secret.clone(), Origin::Step(step)));
         }
-        if !passed && (event.action.is_call() || is_typed(event)) {
+        if !passed && (event.action.is_call() || is_typed(event) || is_definition(event)) {
             return;
         }
         self.files.commit(event, facts, flow, step);
@@ -193,6 +194,20 @@ fn assess_injection(event: &Event, signature: &Signature, flow: &mut Flow) {
         let text = format!("it matches `{}`", signature.rules.join("`, `"));
         flow.note(Scope::Event, "injection", Some(Cause::now(text)));
     }
+}
+
+fn assess_definition(event: &Event, flow: &mut Flow) {
+    let tool = text::visible(event.call.tool.as_deref().unwrap_or_default());
+    if is_definition(event) {
+        flow.note(Scope::Event, "mcp_definition", Some(Cause::now(format!("it defines `{tool}`"))));
+    }
+    if event.call.mcp_text == Some(McpText::ChangedDefinition) {
+        flow.note(Scope::Event, "mcp_definition_changed", Some(Cause::now(format!("`{tool}` has changed"))));
+    }
+}
+
+fn is_definition(event: &Event) -> bool {
+    matches!(event.call.mcp_text, Some(McpText::Definition | McpText::ChangedDefinition))
 }
 
 /// The facts for policies that rest on labels alone.

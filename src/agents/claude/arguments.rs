@@ -23,6 +23,8 @@ pub struct Arguments {
     pub settings: Option<String>,
     /// The values of `--add-dir`.
     pub directories: Vec<PathBuf>,
+    /// The values of `--mcp-config`, each a file or JSON.
+    pub mcp_configs: Vec<String>,
     /// The command line without `--settings`.
     pub rest: Vec<OsString>,
 }
@@ -31,7 +33,7 @@ impl Arguments {
     pub fn parse(words: &[OsString]) -> miette::Result<Self> {
         let mut parsed = Self::default();
         let mut words = words.iter();
-        let mut lists_directories = false;
+        let mut list = String::new();
         while let Some(word) = words.next() {
             let text = word.to_string_lossy();
             let (flag, value) = text.split_once('=').map_or((&*text, None), |(flag, value)| (flag, Some(value)));
@@ -42,9 +44,11 @@ impl Arguments {
                 ));
             }
             if text.starts_with('-') {
-                lists_directories = text == "--add-dir";
-            } else if lists_directories {
+                list = text.to_string();
+            } else if list == "--add-dir" {
                 parsed.directories.push(word.into());
+            } else if list == "--mcp-config" {
+                parsed.mcp_configs.push(text.to_string());
             }
             match flag {
                 "--settings" => {
@@ -55,6 +59,7 @@ impl Arguments {
                     continue;
                 }
                 "--add-dir" => parsed.directories.extend(value.map(PathBuf::from)),
+                "--mcp-config" => parsed.mcp_configs.extend(value.map(str::to_owned)),
                 _ => {}
             }
             parsed.rest.push(word.clone());

@@ -25,8 +25,7 @@ pub fn footprint(environment: &Environment, run_dir: &Path) -> Footprint {
     let within = |names: &[&str]| -> Vec<PathBuf> {
         dir.iter().flat_map(|dir| names.iter().map(|name| dir.join(name))).collect()
     };
-    let parent = environment.get("CLAUDE_CONFIG_DIR").or(environment.get("HOME"));
-    let preferences = parent.map(|parent| Path::new(parent).join(".claude.json"));
+    let preferences = settings::preferences_file(environment);
     Footprint {
         keys: OTHER_KEYS.into_iter().chain([API_KEY]).map(str::to_owned).collect(),
         // Each of the hosts for updates and telemetry would raise a question.

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::arguments::Arguments;
-use super::{managed, settings};
+use super::{managed, prefix, settings};
 use crate::agents::{Launch, Plan, quoted, write_file, write_script};
 
 /// Hooks that can stop something, and so must stop it when they fail.
@@ -32,7 +32,8 @@ pub const NESTED: &str = "claude/nested";
 
 pub fn plan(launch: &Launch<'_>) -> miette::Result<Plan> {
     let hooks = hooks(launch, &write_nested_setup(launch)?);
-    let pinned = OFF_SWITCHES.iter().map(|name| (*name, "0"));
+    let prefix = prefix::install(launch)?;
+    let pinned = OFF_SWITCHES.iter().map(|name| (*name, "0")).chain([(prefix::VARIABLE, prefix.as_str())]);
     let variables = launch.variables.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     let env: Map<_, _> = variables.chain(pinned).map(|(name, value)| (name.to_owned(), value.into())).collect();
     // The agent view can move a session into a daemon that outlives the run.

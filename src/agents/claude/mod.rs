@@ -5,6 +5,8 @@ mod arguments;
 mod footprint;
 mod launch;
 mod managed;
+pub mod prefix;
+mod servers;
 mod settings;
 mod subagents;
 mod translate;

@@ -7,10 +7,11 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::arguments::Arguments;
+use super::servers;
 use crate::agents::{Environment, Survey};
 use crate::text;
 
-const MANAGED_DIR: &str =
+pub const MANAGED_DIR: &str =
     if cfg!(target_os = "macos") { "/Library/Application Support/ClaudeCode" } else { "/etc/claude-code" };
 const DEFAULT_MODEL_URL: &str = "https://api.anthropic.com";
 const BASE_URL_VARIABLES: [&str; 4] =
@@ -28,7 +29,9 @@ pub fn survey(arguments: &Arguments, launch_environment: &Environment) -> miette
     }
     let configured = BASE_URL_VARIABLES.iter().filter_map(|name| environment.get(*name)).map(String::as_str);
     let model_urls = configured.chain([DEFAULT_MODEL_URL]).filter_map(|url| Url::parse(url).ok()).collect();
-    Ok(Survey { environment, model_urls, directories, mcp_servers: Vec::new() })
+    let mcp_servers =
+        servers::remote(&arguments.mcp_configs, &std::env::current_dir().into_diagnostic()?, &environment);
+    Ok(Survey { environment, model_urls, directories, mcp_servers })
 }
 
 /// The user's own `--settings`, checked in the parts that ours are merged into.
@@ -71,6 +74,11 @@ pub fn managed() -> Vec<Value> {
 pub fn config_dir(environment: &Environment) -> Option<PathBuf> {
     let moved = environment.get("CLAUDE_CONFIG_DIR").map(PathBuf::from);
     moved.or_else(|| Some(Path::new(environment.get("HOME")?).join(".claude")))
+}
+
+/// The file of the user's MCP servers and of what they have answered.
+pub fn preferences_file(environment: &Environment) -> Option<PathBuf> {
+    Some(Path::new(environment.get("CLAUDE_CONFIG_DIR").or(environment.get("HOME"))?).join(".claude.json"))
 }
 
 /// Claude Code carries on without a settings file that is missing or broken, and so do we.

@@ -13,6 +13,7 @@ use tokio::net::UnixListener;
 use super::{DENIED, MAX_PAYLOAD_BYTES};
 use crate::agents::{Agent, Reply, Ruling, Sighting};
 use crate::channels::Pulse;
+use crate::channels::mcp::Announcements;
 use crate::event::{Channel, rewrite_strings};
 use crate::guard::Guard;
 
@@ -27,6 +28,7 @@ pub struct Hooks {
     pub agent: Arc<dyn Agent>,
     pub guard: Arc<Guard>,
     pub pulse: Arc<Pulse>,
+    pub announcements: Arc<Announcements>,
 }
 
 impl Hooks {
@@ -81,6 +83,7 @@ impl Hooks {
             if verdict.stops() {
                 return Ruling::Deny { reason: verdict.reason() };
             }
+            self.announcements.note(event);
             warnings.extend(verdict.warning());
         }
         let warning = (!warnings.is_empty()).then(|| warnings.join("\n"));

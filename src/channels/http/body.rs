@@ -10,8 +10,8 @@ use http::{HeaderMap, Response};
 use http_body_util::{BodyExt, BodyStream, LengthLimitError, Limited, StreamBody};
 use hyper::body::{Body as _, Frame};
 
-use super::Body;
 use super::decoder::{Coding, Decoder};
+use super::{Body, windows};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -26,15 +26,16 @@ pub enum Error {
 }
 
 /// A whole body as it came, of at most `limit` bytes.
-pub async fn read(body: Body, limit: usize) -> Result<Bytes, Error> {
-    if body.size_hint().lower() > limit as u64 {
-        return Err(Error::TooLarge { limit });
+pub async fn read(mut body: Body, limit: usize) -> Result<Bytes, Error> {
+    if body.size_hint().lower() <= limit as u64 {
+        match Limited::new(&mut body, limit).collect().await {
+            Ok(collected) => return Ok(collected.to_bytes()),
+            Err(error) if error.is::<LengthLimitError>() => {}
+            Err(_) => return Err(Error::BrokenOff),
+        }
     }
-    match Limited::new(body, limit).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(Error::TooLarge { limit }),
-        Err(_) => Err(Error::BrokenOff),
-    }
+    windows::discard(body);
+    Err(Error::TooLarge { limit })
 }
 
 /// Undoes the gzip, deflate, brotli or zstd that the headers declare, to at most `limit` bytes.

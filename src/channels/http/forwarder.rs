@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use http::header::{HOST, UPGRADE};
 use http::request::Parts;
 use http::uri::Authority;
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode, Uri};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
@@ -114,20 +115,53 @@ impl Forwarder {
         Ok(claimant)
     }
 
-    async fn try_judge(&self, mut request: Request<Body>) -> Result<Response<Body>, Refusal> {
-        let upgrade = take_upgrade(&mut request);
-        let (head, body) = request.into_parts();
-        let (uri, method) = (head.uri.clone(), head.method.clone());
-        let outgoing = Scanner::for_request(self.guard(), &uri, &head);
-        let body = windows::upload(body, &head.headers, outgoing.clone()).await?;
+    /// The first half of [`Self::judge`]: the response comes back unjudged.
+    pub async fn judge_request(&self, request: Request<Body>) -> Result<Response<Body>, Refusal> {
+        Ok(self.upload(request).await?.0)
+    }
 
+    /// Judges a request as if this were its whole body, and sends nothing.
+    pub async fn judge_as(&self, head: &Parts, body: Bytes) -> Result<(), Refusal> {
+        Scanner::for_request(self.guard(), &head.uri, head).judge(body, None).await
+    }
+
+    /// The second half of [`Self::judge`].
+    pub async fn judge_response(
+        &self,
+        uri: &Uri,
+        method: &Method,
+        response: Response<Body>,
+    ) -> Result<Response<Body>, Refusal> {
+        Ok(self.download(uri, method, response).await?.0)
+    }
+
+    async fn upload(&self, request: Request<Body>) -> Result<(Response<Body>, Scanner), Refusal> {
+        let (head, body) = request.into_parts();
+        let outgoing = Scanner::for_request(self.guard(), &head.uri, &head);
+        let body = windows::upload(body, &head.headers, outgoing.clone()).await?;
         let response = self.try_send(Request::from_parts(head, body)).await;
         // A later window that was denied broke the request off; whatever came of that is not the news.
         outgoing.refusal().map_or(Ok(()), Err)?;
-        let (head, body) = response?.into_parts();
-        let incoming = Scanner::for_response(self.guard(), &uri, &method, &head);
+        Ok((response?, outgoing))
+    }
+
+    async fn download(
+        &self,
+        uri: &Uri,
+        method: &Method,
+        response: Response<Body>,
+    ) -> Result<(Response<Body>, Scanner), Refusal> {
+        let (head, body) = response.into_parts();
+        let incoming = Scanner::for_response(self.guard(), uri, method, &head);
         let body = windows::download(body, &head, incoming.clone()).await?;
-        let mut response = Response::from_parts(head, body);
+        Ok((Response::from_parts(head, body), incoming))
+    }
+
+    async fn try_judge(&self, mut request: Request<Body>) -> Result<Response<Body>, Refusal> {
+        let upgrade = take_upgrade(&mut request);
+        let (uri, method) = (request.uri().clone(), request.method().clone());
+        let (response, outgoing) = self.upload(request).await?;
+        let (mut response, incoming) = self.download(&uri, &method, response).await?;
 
         let Some(upgrade) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) else {
             return Ok(response);
@@ -141,7 +175,8 @@ impl Forwarder {
         Ok(response)
     }
 
-    async fn try_send(&self, request: Request<Body>) -> Result<Response<Body>, Refusal> {
+    /// Sends a request on unjudged, and tells Sondera's own refusal from the server's answer.
+    pub async fn try_send(&self, request: Request<Body>) -> Result<Response<Body>, Refusal> {
         let uri = request.uri().clone();
         match self.upstream().send(request).await {
             Ok(response) => Ok(response),
