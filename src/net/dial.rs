@@ -158,16 +158,20 @@ pub struct Connector {
 
 impl Service<Uri> for Connector {
     type Response = Connection;
-    type Error = anyhow::Error;
-    type Future = BoxFuture<'static, anyhow::Result<Connection>>;
+    type Error = Box<dyn std::error::Error + Send + Sync>;
+    type Future = BoxFuture<'static, Result<Connection, Self::Error>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<anyhow::Result<()>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
         let Self { dialer, purpose } = self.clone();
-        Box::pin(async move { dialer.connect(&Target::of(&uri).ok_or(super::Error::NoHost)?, purpose).await })
+        Box::pin(async move {
+            let connection = dialer.connect(&Target::of(&uri).ok_or(super::Error::NoHost)?, purpose).await;
+            // Boxed in the usual way, the error could not be told for one of TLS.
+            connection.map_err(anyhow::Error::reallocate_into_boxed_dyn_error_without_backtrace)
+        })
     }
 }
 

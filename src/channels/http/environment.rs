@@ -7,19 +7,25 @@ use anyhow::Context;
 
 use super::Options;
 use crate::net::{BUNDLE_VARIABLES, EXTRA_ROOTS_VARIABLE};
+use crate::text;
 
 /// The names under which loopback goes direct. Clients that know no ranges skip the last.
 const LOOPBACK: [&str; 5] = ["localhost", "127.0.0.1", "::1", "0.0.0.0", LOOPBACK_RANGE];
 const LOOPBACK_RANGE: &str = "127.0.0.0/8";
+const WGETRC_VARIABLE: &str = "SYSTEM_WGETRC";
 
 pub fn prepare(options: &Options<'_>, url: &str, ca_pem: &str) -> anyhow::Result<Vec<(String, String)>> {
-    let write = |name: &str, roots: String| {
+    let write = |name: &str, content: String| {
         let path = options.dir.join(name);
-        fs::write(&path, roots + ca_pem).with_context(|| format!("cannot write `{}`", path.display()))?;
+        fs::write(&path, content).with_context(|| format!("cannot write `{}`", path.display()))?;
         path.to_str().map(str::to_owned).with_context(|| format!("`{}` is not valid UTF-8", path.display()))
     };
-    let bundle = write("ca-bundle.pem", options.upstream.roots().bundle_pem())?;
-    let extra = write("ca-extra.pem", options.upstream.roots().extra_pem())?;
+    let bundle = write("ca-bundle.pem", options.upstream.roots().bundle_pem() + ca_pem)?;
+    let extra = write("ca-extra.pem", options.upstream.roots().extra_pem() + ca_pem)?;
+    // Built with GnuTLS, wget reads no CA variable. The user's own `.wgetrc` is still read after this file.
+    let system_wgetrc = options.environment.get(WGETRC_VARIABLE).map_or("/etc/wgetrc", String::as_str);
+    let settings = text::read(system_wgetrc.as_ref()).unwrap_or_default();
+    let wgetrc = write("wgetrc", format!("{settings}\nca_certificate = {bundle}\n"))?;
     let no_proxy = no_proxy(options.loopback_hosts);
 
     let mut variables = BTreeMap::from([
@@ -29,6 +35,7 @@ pub fn prepare(options: &Options<'_>, url: &str, ca_pem: &str) -> anyhow::Result
         // Without this, git tries every connection without credentials first.
         ("GIT_HTTP_PROXY_AUTHMETHOD", "basic"),
     ]);
+    variables.extend(cfg!(target_os = "linux").then_some((WGETRC_VARIABLE, wgetrc.as_str())));
     variables.extend(BUNDLE_VARIABLES.map(|name| (name, bundle.as_str())));
     variables.extend(["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"].map(|name| (name, url)));
     variables.extend(["no_proxy", "NO_PROXY"].map(|name| (name, no_proxy.as_str())));

@@ -3,8 +3,10 @@
 
 mod agents;
 mod etc;
+pub mod mcp;
 pub mod model;
 pub mod origin;
+pub mod proxied;
 pub mod server;
 mod tmux;
 mod world;

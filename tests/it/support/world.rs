@@ -180,7 +180,7 @@ impl Run for Command {
 
 /// Keeps a command from the terminal of whoever runs the tests, on which Sondera would ask.
 #[expect(unsafe_code)]
-fn detach(command: &mut Command) -> &mut Command {
+pub fn detach(command: &mut Command) -> &mut Command {
     use std::os::unix::process::CommandExt;
     // SAFETY: `setsid` is async-signal-safe. It fails only in a process that is detached already.
     unsafe { command.pre_exec(|| Ok(_ = nix::unistd::setsid())) }
