@@ -133,7 +133,7 @@ impl Printer<'_> {
                 match (json, step) {
                     (true, _) => writeln!(out, "{}", json::entry(run, &entry))?,
                     (false, Some(_)) => terminal::event_in_full(out, run, &entry)?,
-                    (false, None) => terminal::event(out, &entry, label_before)?,
+                    (false, None) => terminal::event(out, run, &entry, label_before)?,
                 }
             }
             out.flush()?;

@@ -8,6 +8,7 @@ mod record;
 mod settings;
 
 use std::fs::{File, TryLockError};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -133,8 +134,8 @@ impl Exporter {
 
     /// Sends as records arrive, until `ending` fires, and then once more.
     pub async fn follow(&mut self, mut ending: oneshot::Receiver<()>) -> anyhow::Result<()> {
-        // Variables may be meant for one project's own program, whose collector is not to get the user's other work.
-        self.skips_other_runs = !self.collector.settings.is_configured;
+        // One project's collector is not to get the user's other work.
+        self.skips_other_runs = !self.collector.settings.takes_all_runs;
         loop {
             let attempt = self.attempt().await?;
             let delay = if let Attempt::Wait { delay, .. } = attempt { delay } else { FOLLOW_INTERVAL };
@@ -179,7 +180,8 @@ impl Exporter {
     /// Sends until nothing is left or a request fails. An error is a failure that OTLP forbids retrying;
     /// the records stay, for a later process to send once someone has mended the cause.
     async fn attempt(&mut self) -> anyhow::Result<Attempt> {
-        let lock = File::create(&self.lock_file).context("cannot open the export lock")?;
+        let lock = File::options().append(true).create(true).mode(0o600).open(&self.lock_file);
+        let lock = lock.context("cannot open the export lock")?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(Attempt::Busy),
             locked => locked?,

@@ -26,8 +26,8 @@ pub struct Settings {
     /// Attributes for every resource, which cannot replace the user and the host.
     pub(super) resource: BTreeMap<String, String>,
     pub(super) bodies: bool,
-    /// Whether `[export]` names this collector, and not variables alone.
-    pub is_configured: bool,
+    /// Whether the collector is the machine's, and not one that only variables or a project name.
+    pub takes_all_runs: bool,
     certificate: Option<String>,
 }
 
@@ -35,8 +35,8 @@ impl Settings {
     /// `None` when there is nowhere to export to.
     pub fn resolve(config: &Config, environment: &Environment) -> miette::Result<Option<Self>> {
         let export = &config.settings.export;
-        let is_managed = config.origins("export.endpoint").any(|layer| layer.kind == LayerKind::Managed);
-        let variables = Variables((!is_managed && !config.settings.locked).then_some(environment));
+        let is_set_by = |kind| config.origins("export.endpoint").any(|layer| layer.kind == kind);
+        let variables = Variables((!is_set_by(LayerKind::Managed) && !config.settings.locked).then_some(environment));
         if variables.switch_off_logs() {
             return Ok(None);
         }
@@ -70,7 +70,7 @@ impl Settings {
             gzip: variables.otlp("COMPRESSION") == Some("gzip"),
             resource,
             bodies: export.bodies,
-            is_configured,
+            takes_all_runs: is_configured && !is_set_by(LayerKind::Project),
             certificate: variables.otlp("CERTIFICATE").map(str::to_owned),
         }))
     }

@@ -50,6 +50,8 @@ pub enum Place {
     Routine {
         step: u64,
         host: String,
+        /// It begins a request, and so is counted.
+        is_request: bool,
     },
 }
 
@@ -134,7 +136,8 @@ impl Ledger {
             return Place::Again { step: step.number, approved: step.approved.clone() };
         }
         if let Some(host) = key.host.as_ref().filter(|host| self.is_routine(host, event, key)) {
-            return Place::Routine { step: self.tally.steps, host: host.clone() };
+            let is_request = event.action.is_call() && !is_continued(event);
+            return Place::Routine { step: self.tally.steps, host: host.clone(), is_request };
         }
         self.tally.steps += 1;
         if self.recent.len() == RECENT_STEPS {
@@ -154,13 +157,13 @@ impl Ledger {
 
     /// Notes a verdict, and says whether the journal should hold it.
     pub fn settle(&mut self, place: &Place, verdict: &mut Verdict) -> bool {
-        if let Place::Routine { host, .. } = place {
+        if let Place::Routine { host, is_request, .. } = place {
             if verdict.decision > Decision::Allow {
                 self.count(verdict);
                 return true;
             }
             if let Some(traffic) = self.hosts.get_mut(host) {
-                traffic.repeats += 1;
+                traffic.repeats += u64::from(*is_request);
             }
             return false;
         }

@@ -251,8 +251,11 @@ impl Guard {
         self.ledger.lock().count(&mut verdict);
         // What could not be inspected may hold secrets that nothing has learned, so its text is left out.
         let unjudged = Action::PreToolUse { tool: event.action.name().to_owned(), arguments: serde_json::json!({}) };
-        if let Err(error) = self.record(&Event::new(event.channel, unjudged), &verdict) {
-            self.notice(&format!("{error:#}"));
+        let event = Event::new(event.channel, unjudged);
+        if let Some(recorder) = self.recorder()
+            && let Err(error) = recorder.record_or_hold(&event, &verdict, &|text| self.trajectory.redact(text))
+        {
+            self.notice(&error.to_string());
         }
         verdict
     }

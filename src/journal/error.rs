@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use rusqlite::ErrorCode;
+use rusqlite::{ErrorCode, ffi};
 
 use super::format::VERSION;
 use crate::text::visible;
@@ -64,6 +64,10 @@ impl From<rusqlite::Error> for Fault {
             Some(ErrorCode::NotADatabase) => Self::Foreign,
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::Locked,
             Some(ErrorCode::DiskFull) => Self::Full,
+            // The first thing to find no room is the index beside the write-ahead log.
+            Some(_) if error.sqlite_error().is_some_and(|it| it.extended_code.get() == ffi::SQLITE_IOERR_SHMSIZE) => {
+                Self::Full
+            }
             // The statements are fixed, so the plain error code and a wrong type mean altered tables.
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::Unknown) | None => Self::Damaged(error.to_string()),
             Some(_) => Self::Unusable(error.to_string()),

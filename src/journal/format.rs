@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use super::error::Fault;
 use super::time::Time;
 use crate::event::Event;
-use crate::verdict::{Decision, Verdict};
+use crate::verdict::{Decision, Outcome, Verdict};
 
 /// The format that this release writes, kept in SQLite's `user_version`.
 pub const VERSION: u32 = MIGRATIONS.len() as u32;
@@ -167,6 +167,7 @@ pub struct Counts {
     pub events: u64,
     /// Those that did not go ahead, which leaves out approved and audited ones.
     pub stopped: u64,
+    pub approved: u64,
     pub allow: u64,
     pub flag: u64,
     pub ask: u64,
@@ -178,6 +179,7 @@ impl Counts {
     pub fn add(&mut self, verdict: &Verdict) {
         self.events += 1;
         self.stopped += u64::from(verdict.stops());
+        self.approved += u64::from(verdict.outcome == Outcome::Approved);
         *match verdict.decision {
             Decision::Allow => &mut self.allow,
             Decision::Flag => &mut self.flag,

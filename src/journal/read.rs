@@ -147,7 +147,7 @@ impl Journal {
 
     pub(super) fn resolve(&self, prefix: &str) -> Result<String, Error> {
         let starting = |removed: bool| {
-            let query = "SELECT id FROM runs WHERE substr(id, 1, length(?1)) = ?1 AND ?1 != '' AND removed = ?2";
+            let query = "SELECT id FROM runs WHERE id BETWEEN ?1 AND ?1 || '~' AND ?1 != '' AND removed = ?2";
             self.texts(query, (prefix, removed))
         };
         let fault = match starting(false)?.as_slice() {

@@ -1,5 +1,6 @@
 //! Writing one run's chain.
 
+use std::collections::VecDeque;
 use std::fs::{self, File, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
@@ -12,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rusqlite::TransactionBehavior;
 
 use super::error::{At, Error, Fault};
-use super::format::{self, Counts, End, Ending, Record, RunInfo, Start};
+use super::format::{self, Counts, End, Ending, Entry, Record, RunInfo, Start};
 use super::scrub::{self, Mask};
 use super::{Journal, LIVE_DIRECTORY, LOCK_TIMEOUT, Time};
 use crate::event::Event;
@@ -23,6 +24,8 @@ const CHECKPOINT_INTERVAL: i64 = 128;
 /// SQLite reuses the log only when a checkpoint has caught up, which steady writing never lets it do by itself.
 const LONGEST_LOG: i64 = 4096;
 const CHECKPOINT_PATIENCE: Duration = Duration::from_millis(50);
+/// The most entries that wait in memory for a journal that is full or locked.
+const MAX_HELD: usize = 10_000;
 
 /// Appends to one run. What it has accepted survives a kill of the process.
 pub struct Recorder {
@@ -30,6 +33,8 @@ pub struct Recorder {
     path: PathBuf,
     body_bytes: usize,
     chain: Mutex<Chain>,
+    /// Entries that could not be written yet.
+    held: Mutex<VecDeque<Entry>>,
     checkpoints: SyncSender<()>,
 }
 
@@ -64,7 +69,7 @@ impl Journal {
             info: scrub::run_info(info, body_bytes, mask),
         };
         chain.append(&id, &Record::Start(start)).at(&path)?;
-        Ok(Recorder { id, path, body_bytes, chain: Mutex::new(chain), checkpoints })
+        Ok(Recorder { id, path, body_bytes, chain: Mutex::new(chain), held: Mutex::default(), checkpoints })
     }
 
     fn mark_live(&self, run: &str) -> io::Result<File> {
@@ -112,20 +117,25 @@ impl Recorder {
 
     /// Stores an event and its verdict, with secrets masked and bodies capped.
     pub fn record(&self, event: &Event, verdict: &Verdict, mask: &Mask) -> Result<(), Error> {
-        let mut entry = scrub::scrubbed(event, verdict, self.body_bytes, mask).at(&self.path)?;
-        let mut chain = self.chain()?;
-        entry.time = Time::now();
-        chain.append(&self.id, &Record::Event(Box::new(entry))).at(&self.path)?;
-        chain.counts.add(verdict);
-        if chain.length % CHECKPOINT_INTERVAL == 0 {
-            let _ = self.checkpoints.try_send(());
+        let entry = scrub::scrubbed(event, verdict, self.body_bytes, mask).at(&self.path)?;
+        let mut chain = self.caught_up()?;
+        self.append(&mut chain, Entry { time: Time::now(), ..entry })
+    }
+
+    /// The same, for a verdict that stands even if it cannot be stored now. It is then stored with the next record.
+    pub fn record_or_hold(&self, event: &Event, verdict: &Verdict, mask: &Mask) -> Result<(), Error> {
+        let entry = scrub::scrubbed(event, verdict, self.body_bytes, mask).at(&self.path)?;
+        let mut held = self.held.lock();
+        if held.len() < MAX_HELD {
+            held.push_back(Entry { time: Time::now(), ..entry });
         }
-        Ok(())
+        drop(held);
+        self.caught_up().map(drop)
     }
 
     /// Ends the run and returns its head hash, which stands for all of it.
     pub fn finish(&self, ending: Ending) -> Result<String, Error> {
-        let mut chain = self.chain()?;
+        let mut chain = self.caught_up()?;
         let end = End { time: Time::now(), ending, counts: chain.counts };
         chain.append(&self.id, &Record::End(end)).at(&self.path)?;
         chain.live = None;
@@ -142,6 +152,28 @@ impl Recorder {
 
     pub fn recall(&self, kind: &str, key: &str) -> Result<Option<String>, Error> {
         self.chain()?.journal.recall(kind, key)
+    }
+
+    fn append(&self, chain: &mut Chain, entry: Entry) -> Result<(), Error> {
+        let mut counts = chain.counts;
+        counts.add(&entry.verdict);
+        chain.append(&self.id, &Record::Event(Box::new(entry))).at(&self.path)?;
+        chain.counts = counts;
+        if chain.length % CHECKPOINT_INTERVAL == 0 {
+            let _ = self.checkpoints.try_send(());
+        }
+        Ok(())
+    }
+
+    /// The chain, with all that was held written to it.
+    fn caught_up(&self) -> Result<MutexGuard<'_, Chain>, Error> {
+        let mut chain = self.chain()?;
+        let first = || self.held.lock().front().cloned();
+        while let Some(entry) = first() {
+            self.append(&mut chain, entry)?;
+            self.held.lock().pop_front();
+        }
+        Ok(chain)
     }
 
     /// With a timeout, so that callers who queue behind a locked journal do not add up their waits.

@@ -85,6 +85,14 @@ fn entries_come_back_in_order_across_pages() {
 }
 
 #[test]
+fn the_write_ahead_log_is_empty_after_a_run_though_others_have_the_journal_open() {
+    let directory = TempDir::new().unwrap();
+    let _other = begin(&directory);
+    record_run(&directory, 20);
+    assert_eq!(fs::metadata(directory.path().join("journal.db-wal")).unwrap().len(), 0);
+}
+
+#[test]
 fn every_file_is_the_owners_alone() {
     let directory = TempDir::new().unwrap();
     let _recorder = begin(&directory);

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 
 use serde::Serialize;
 
@@ -21,6 +22,8 @@ pub struct Changes {
     pub skipped: Vec<(String, String)>,
     /// The events that could not be decided exactly, whether or not they are in a group too.
     pub(super) inexact: Vec<Change>,
+    /// That of the source being replayed.
+    pub(super) workspace: PathBuf,
     groups: BTreeMap<String, Group>,
 }
 
@@ -81,7 +84,7 @@ impl Changes {
             place,
             action: event.action.name(),
             kind: words::kind(&event.action),
-            summary: words::headline(event),
+            summary: words::headline(event, &self.workspace),
             before,
             after,
             cause: finding.and_then(|finding| finding.cause.clone()),

@@ -154,6 +154,7 @@ impl<'a> Replay<'a> {
         };
         let provider = agents::named(agent).map_or("generic", |agent| agent.name());
         let guard = Guard::new(Arc::clone(&rulebook), provider, launch.clone(), None);
+        self.changes.workspace.clone_from(&rulebook.config.workspace.root);
         self.loaded = Some((site, rulebook, launch));
         Ok(Judge { guard, denied: HashSet::new() })
     }

@@ -27,12 +27,15 @@ pub struct Report {
     /// Oldest first, each with the counts of its events in the report.
     pub runs: Vec<(Run, Counts)>,
     pub counts: Counts,
-    pub approved: u64,
     /// The highest that any trajectory reached.
     pub label: Label,
     pub rows: Vec<Row>,
     /// Records that could not be read.
     pub damaged: u64,
+    /// Runs whose chain does not verify.
+    pub broken: u64,
+    /// That of the run being read.
+    latest_label: Label,
     policies: BTreeMap<String, Policy>,
     hosts: BTreeMap<String, Usage>,
     files: BTreeMap<String, Usage>,
@@ -52,6 +55,7 @@ pub struct Row {
     /// The file that it names, as stored, relative to the workspace if it lies inside.
     pub file: Option<String>,
     pub omissions: Option<&'static str>,
+    pub raises_label: bool,
     pub verdict: Verdict,
 }
 
@@ -59,6 +63,11 @@ impl Row {
     /// Whether it was stopped, or would have been outside audit mode.
     pub fn is_refusal(&self) -> bool {
         !self.verdict.decision.passes() && self.verdict.outcome != Outcome::Approved
+    }
+
+    /// A finding's cause, unless that only repeats the event.
+    pub fn cause<'a>(&self, finding: &'a Finding) -> Option<&'a str> {
+        finding.cause.as_deref().filter(|cause| cause.trim_matches('`') != self.headline)
     }
 }
 
@@ -127,13 +136,13 @@ impl Report {
 
     /// The whole report in a sentence.
     pub fn summary(&self) -> String {
-        let Counts { events, stopped, ask, fix, block, .. } = self.counts;
+        let Counts { events, stopped, .. } = self.counts;
         let events = words::count(events, "event");
-        match (stopped, (ask + fix + block).saturating_sub(stopped + self.approved)) {
+        match (stopped, self.unenforced()) {
             (0, 0) => format!("Nothing was stopped in {events}."),
             (_, 0) => format!("Sondera stopped {} of {events}.", words::number(stopped)),
             (0, audited) => {
-                format!("Audit mode let {} of {events} pass that policy objects to.", words::number(audited))
+                format!("Outside audit mode, Sondera would have stopped {} of {events}.", words::number(audited))
             }
             (_, audited) => format!(
                 "Sondera stopped {} of {events}, and audit mode let {} more pass.",
@@ -147,6 +156,7 @@ impl Report {
     pub fn caveats(&self) -> Vec<String> {
         let unlisted = self.counts.events.saturating_sub(self.rows.len() as u64);
         let caveats = [
+            (self.broken, "here failed `sondera verify`: the record was changed after it was written.", "run"),
             (self.damaged, "of the journal could not be read; `sondera verify` says more.", "record"),
             (unlisted, "counted here could not be listed as well; `sondera log` has every one.", "event"),
         ];
@@ -157,6 +167,30 @@ impl Report {
     /// The rows that policy did not simply allow, each with its index.
     pub fn notable(&self) -> impl Iterator<Item = (usize, &Row)> {
         self.rows.iter().enumerate().filter(|(_, row)| row.verdict.decision > Decision::Allow)
+    }
+
+    /// The same without repeats: each with its index and how often it happened. Over many runs, the latest first.
+    pub fn distinct(&self) -> Vec<(usize, &Row, u64)> {
+        let mut rows: Vec<_> = self.notable().collect();
+        if self.since.is_some() {
+            rows.reverse();
+        }
+        let (mut distinct, mut places) = (Vec::new(), HashMap::new());
+        for (index, row) in rows {
+            let key = (row.action, &row.headline, row.verdict.policies(), words::outcome(&row.verdict));
+            let place = *places.entry(key).or_insert(distinct.len());
+            match distinct.get_mut(place) {
+                Some((_, _, times)) => *times += 1,
+                None => distinct.push((index, row, 1)),
+            }
+        }
+        distinct
+    }
+
+    /// How many events would have been stopped, or asked about, outside audit mode.
+    pub fn unenforced(&self) -> u64 {
+        let Counts { stopped, approved, ask, fix, block, .. } = self.counts;
+        (ask + fix + block).saturating_sub(stopped + approved)
     }
 
     /// The index of each step's row, by its run's index and its number.
@@ -184,6 +218,8 @@ impl Report {
     }
 
     fn add_run(&mut self, journal: &Journal, run: Run) {
+        self.broken += u64::from(!journal.verify(Some(&run.id)).is_ok_and(|verification| verification.is_sound()));
+        self.latest_label = Label::Public;
         let mut counts = Counts::default();
         for entry in journal.entries(&run) {
             match entry {
@@ -204,8 +240,7 @@ impl Report {
     fn add_entry(&mut self, entry: Entry, workspace: &Path) {
         let Entry { time, verdict, event, capped, masked } = entry;
         self.counts.add(&verdict);
-        self.approved += u64::from(verdict.outcome == Outcome::Approved);
-        let raises_label = self.rows.last().is_some_and(|row| row.verdict.label < verdict.label);
+        let raises_label = std::mem::replace(&mut self.latest_label, verdict.label) < verdict.label;
         self.label = self.label.max(verdict.label);
         self.add_policies(&verdict);
 
@@ -218,10 +253,10 @@ impl Report {
             | Action::FileWrite { path, .. }
             | Action::FileEdit { path, .. }
             | Action::FileDelete { path } => {
-                let path = file.insert(relative(path, workspace));
+                let path = file.insert(words::relative(path, workspace).to_owned());
                 self.files.entry(path.clone()).or_default().add(&verdict, Some(kind));
             }
-            Action::FileOperationResult { path, .. } => file = Some(relative(path, workspace)),
+            Action::FileOperationResult { path, .. } => file = Some(words::relative(path, workspace).to_owned()),
             Action::PreToolUse { .. } => {
                 if let Some((server, tool)) = event.mcp_tool() {
                     self.servers.entry(server.to_owned()).or_default().add(&verdict, Some(tool));
@@ -242,10 +277,11 @@ impl Report {
                 channel: event.channel,
                 action: event.action.name(),
                 kind,
-                headline: words::headline(&event),
+                headline: words::headline(&event, workspace),
                 parts: words::parts(&event).iter().map(|(name, text)| (*name, shown(text))).collect(),
                 file,
                 omissions: words::omissions(capped, masked),
+                raises_label,
                 verdict,
             });
         }
@@ -288,12 +324,4 @@ fn ranked(usages: &BTreeMap<String, Usage>) -> Vec<(&str, &Usage)> {
 
 fn host_of(url: &str) -> Option<String> {
     url::Url::parse(url).ok()?.host_str().map(str::to_owned)
-}
-
-fn relative(path: &str, workspace: &Path) -> String {
-    match Path::new(path).strip_prefix(workspace).ok().and_then(Path::to_str) {
-        Some("") => ".",
-        inside => inside.unwrap_or(path),
-    }
-    .to_owned()
 }

@@ -11,7 +11,7 @@ const MAX_ROWS: usize = 50;
 const CELL_BYTES: usize = 200;
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    writeln!(out, "## Sondera: {}\n\n**{}**", prose(&report.title()), report.summary())?;
+    writeln!(out, "## Sondera: {}\n\n**{}**", visible(&report.title()), report.summary())?;
     report.caveats().iter().try_for_each(|caveat| writeln!(out, "\n> {caveat}"))?;
 
     let runs = report.runs.iter().rev().map(|(run, counts)| {
@@ -28,20 +28,20 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     });
     table(out, "", ["Run", "Started", "Agent", "Mode", "Status", "Events", "Stopped"], runs)?;
 
-    let mut notable: Vec<_> = report.notable().map(|(_, row)| row).collect();
-    notable.sort_by_key(|row| !row.is_refusal());
-    let findings = notable.into_iter().map(|row| {
+    let mut notable = report.distinct();
+    notable.sort_by_key(|(_, row, _)| !row.is_refusal());
+    let findings = notable.into_iter().map(|(_, row, times)| {
         let (verdict, first) = (&row.verdict, row.verdict.findings.first());
         let run = report.since.and(report.runs.get(row.run)).map(|(run, _)| code(run.short_id()) + " ");
         let outcome = words::outcome(verdict).map(|outcome| format!(", {outcome}"));
-        let cause = first.and_then(|finding| finding.cause.as_deref()).map(code);
-        let origin = first.and_then(|finding| finding.origin_step).map(|step| format!(" (from step {step})"));
+        let cause = first.and_then(|finding| row.cause(finding)).map(prose);
+        let times = (times > 1).then(|| format!(", {} times", words::number(times)));
         [
             format!("{}{}", run.unwrap_or_default(), verdict.step),
             format!("**{}**{}", verdict.decision, outcome.unwrap_or_default()),
-            format!("{} {}", row.kind, code(&row.headline)),
+            format!("{} {}{}", row.kind, code(&row.headline), times.unwrap_or_default()),
             verdict.policies().into_iter().map(code).collect::<Vec<_>>().join(", "),
-            cause.unwrap_or_default() + &origin.unwrap_or_default(),
+            cause.unwrap_or_default(),
         ]
     });
     table(out, "Refusals and flags", ["Step", "Decision", "Event", "Policy", "Cause"], findings)?;
@@ -109,14 +109,17 @@ fn code(text: &str) -> String {
     format!("{fence}{padding}{text}{padding}{fence}")
 }
 
-/// A policy's own words, which an untrusted project may have written.
+/// A sentence that an untrusted project or an agent may have had a hand in. A word that could be markup is set as code.
 fn prose(text: &str) -> String {
-    let mut escaped = String::new();
-    for character in visible(&shorten(text, CELL_BYTES * 2)).chars() {
-        if "\\`*_[]<>|&~$!#@".contains(character) {
-            escaped.push('\\');
-        }
-        escaped.push(character);
-    }
-    escaped
+    let word = |word: &str| {
+        let is_plain = |character: char| character.is_alphanumeric() || ",.;'\"()?-%".contains(character);
+        let is_plain = word.trim_end_matches([':', '!']).chars().all(is_plain) && !word.to_lowercase().contains("www.");
+        if is_plain { word.to_owned() } else { code(word) }
+    };
+    let text = shorten(text, CELL_BYTES * 2);
+    let pieces = text.split('`').enumerate().map(|(index, piece)| match index % 2 {
+        0 => piece.split(char::is_whitespace).map(word).collect::<Vec<_>>().join(" "),
+        _ => code(piece),
+    });
+    pieces.collect()
 }

@@ -52,7 +52,7 @@ pub fn runs(out: &mut impl Write, runs: &[(Run, Counts)]) -> io::Result<()> {
     let cells = |(run, counts): &(Run, Counts)| {
         let info = &run.start.info;
         let project = info.workspace.file_name().unwrap_or_default().to_string_lossy();
-        let flagged = counts.events.saturating_sub(counts.allow + counts.stopped);
+        let flagged = counts.events.saturating_sub(counts.allow + counts.stopped + counts.approved);
         let unless_zero = |count: u64, decision| style(if count == 0 { Decision::Allow } else { decision });
         let status = match run.status {
             Status::Running => AnsiColor::Green.on_default(),
@@ -104,7 +104,7 @@ pub fn heading(out: &mut impl Write, run: &Run) -> io::Result<()> {
 }
 
 /// An event's line, and under it what policy said and where the label rose above `label_before`.
-pub fn event(out: &mut impl Write, entry: &Entry, label_before: Label) -> io::Result<()> {
+pub fn event(out: &mut impl Write, run: &Run, entry: &Entry, label_before: Label) -> io::Result<()> {
     let Entry { verdict, event, .. } = entry;
     let decision = style(verdict.decision);
     let subject = if event.action.is_call() || verdict.decision > Decision::Allow { Style::new() } else { DIM };
@@ -116,7 +116,7 @@ pub fn event(out: &mut impl Write, entry: &Entry, label_before: Label) -> io::Re
         event.channel,
         verdict.decision,
         words::kind(&event.action),
-        fit(&words::headline(event), SUBJECT_COLUMN),
+        fit(&words::headline(event, &run.start.info.workspace), SUBJECT_COLUMN),
     )?;
     let outcome = words::outcome(verdict).map(|outcome| format!(" ({outcome})")).unwrap_or_default();
     let mut note = |style: Style, text: String| {

@@ -1,6 +1,7 @@
 //! How every rendering words an event, a run or a number.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use jiff::tz::TimeZone;
 
@@ -13,8 +14,16 @@ use crate::verdict::{Decision, Outcome, Verdict};
 const HEADLINE_BYTES: usize = 300;
 
 /// An event in one line, safe to show.
-pub fn headline(event: &Event) -> String {
-    let subject = text::shorten(event.action.subject().trim(), HEADLINE_BYTES);
+pub fn headline(event: &Event, workspace: &Path) -> String {
+    let subject = match &event.action {
+        Action::FileRead { path }
+        | Action::FileWrite { path, .. }
+        | Action::FileEdit { path, .. }
+        | Action::FileDelete { path }
+        | Action::FileOperationResult { path, .. } => relative(path, workspace),
+        action => action.subject().trim(),
+    };
+    let subject = text::shorten(subject, HEADLINE_BYTES);
     let line = match (&event.action, &event.http, &event.call.tool) {
         (Action::WebFetch { .. }, Some(http), _) => format!("{} {subject}", http.method),
         (Action::WebFetchOutput { code, .. }, ..) => format!("{code} {subject}"),
@@ -26,6 +35,14 @@ pub fn headline(event: &Event) -> String {
         _ => subject.into_owned(),
     };
     text::visible(line.trim_end()).into_owned()
+}
+
+/// A path from the workspace if it lies inside, and otherwise as it is.
+pub fn relative<'a>(path: &'a str, workspace: &Path) -> &'a str {
+    match Path::new(path).strip_prefix(workspace).ok().and_then(Path::to_str) {
+        Some("") => ".",
+        inside => inside.unwrap_or(path),
+    }
 }
 
 /// The action, short enough for a column.

@@ -30,11 +30,8 @@ impl Upkeep {
             let configured = Settings::resolve(config, &Environment::new());
             configured.inspect(|_| summary::say(&format!("ignored the `OTEL_` variables: {error}")))
         })?;
-        if let Some(collector) = collector.as_ref().filter(|collector| !collector.is_configured) {
-            summary::say(&format!(
-                "exporting this run to {}, as the `OTEL_` variables say",
-                collector.shown_endpoint()
-            ));
+        if let Some(collector) = collector.as_ref().filter(|collector| !collector.takes_all_runs) {
+            summary::say(&format!("exporting this run to {}", collector.shown_endpoint()));
         }
         Ok(collector)
     }

@@ -10,6 +10,7 @@ mod corporate;
 mod hooks;
 mod http;
 mod http_websocket;
+mod journal;
 mod launch;
 mod mcp;
 mod mcp_claude;

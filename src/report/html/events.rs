@@ -24,7 +24,7 @@ pub fn section(report: &Report) -> Markup {
             div.card {
                 form #filters role="search" {
                     input #search type="search" placeholder="Search commands, paths, URLs and output" aria-label="Search";
-                    (choice("decision", "Any decision", Decision::ALL.map(Decision::name)))
+                    (choice("decision", "Any decision", ["refused"].into_iter().chain(Decision::ALL.map(Decision::name))))
                     (choice("channel", "Any channel", Channel::value_variants().iter().map(|channel| channel.name())))
                     (choice("policy", "Any policy", report.policies().iter().map(|policy| policy.finding.policy.as_str())))
                 }
@@ -58,15 +58,15 @@ fn datum(report: &Report, row: &Row, steps: &HashMap<(usize, u64), usize>) -> Va
         run,
         Some(row.action.to_owned()),
         Some(label_name(verdict.label).to_owned()),
-        words::outcome(verdict).map(str::to_owned),
         row.omissions.map(|omissions| format!("{omissions} in the journal")),
     ];
+    let rise = row.raises_label.then(|| format!("↑ {}", label_name(verdict.label)));
     let finding = |finding: &Finding| {
         json!({
             "policy": visible(&finding.policy),
             "anchor": policy_anchor(&finding.policy),
             "description": visible(&finding.description),
-            "cause": finding.cause.as_deref().map(|cause| visible(&shorten(cause, CAUSE_BYTES)).into_owned()),
+            "cause": row.cause(finding).map(|cause| visible(&shorten(cause, CAUSE_BYTES)).into_owned()),
             "remediation": finding.remediation.as_deref().map(visible),
             "origin": finding.origin_step.and_then(|step| steps.get(&(row.run, step))),
         })
@@ -77,7 +77,9 @@ fn datum(report: &Report, row: &Row, steps: &HashMap<(usize, u64), usize>) -> Va
         "channel": row.channel,
         "kind": row.kind,
         "decision": verdict.decision,
+        "refused": row.is_refusal(),
         "headline": row.headline,
+        "note": words::outcome(verdict).map(str::to_owned).or(rise).unwrap_or_default(),
         "about": about.into_iter().flatten().collect::<Vec<_>>().join(" · "),
         "parts": row.parts,
         "findings": verdict.each_policy().map(finding).collect::<Value>(),

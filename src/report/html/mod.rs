@@ -40,18 +40,20 @@ pub fn page(report: &Report) -> Markup {
                 nav {
                     strong { "Sondera" }
                     span { (report.title()) }
-                    a href="#refusals" { "Refusals" }
+                    @if report.since.is_none() { a href="#refusals" { "Refusals" } }
                     a href="#policies" { "Policies" }
-                    a href="#reach" { "Reach" }
+                    a href="#reach" { "Hosts and files" }
+                    @if report.since.is_some() { a href="#refusals" { "Refusals" } a href="#runs" { "Runs" } }
                     a href="#events" { "Events" }
                 }
                 main {
                     (glance(report))
                     @if !report.rows.is_empty() { (timeline::section(report)) }
-                    (refusals(report))
-                    (tables::policies(report))
-                    (tables::reach(report))
-                    @if report.since.is_some() { (tables::runs(report)) }
+                    @if report.since.is_some() {
+                        (tables::policies(report)) (tables::reach(report)) (refusals(report)) (tables::runs(report))
+                    } @else {
+                        (refusals(report)) (tables::policies(report)) (tables::reach(report))
+                    }
                     (events::section(report))
                 }
                 footer { "Written by Sondera " (env!("CARGO_PKG_VERSION")) ". Secrets are masked and long texts are cut." }
@@ -66,7 +68,8 @@ fn glance(report: &Report) -> Markup {
     let figures = [
         ("Events", counts.events, ""),
         ("Stopped", counts.stopped, "block"),
-        ("Approved", report.approved, "ask"),
+        ("Not enforced", report.unenforced(), "fix"),
+        ("Approved", counts.approved, "ask"),
         ("Flagged", counts.flag, "flag"),
     ];
     html! {
@@ -76,7 +79,7 @@ fn glance(report: &Report) -> Markup {
             @for caveat in report.caveats() { p.caveat role="note" { (caveat) } }
             div.card {
                 dl.figures {
-                    @for (name, count, class) in figures {
+                    @for (name, count, class) in figures.into_iter().filter(|(name, count, _)| *count > 0 || *name != "Not enforced") {
                         div { dt { (name) } dd class=[(count > 0).then_some(class)] { (words::number(count)) } }
                     }
                     div { dt { "Highest label" } dd.word { (label_name(report.label)) } }
@@ -111,17 +114,17 @@ fn facts(run: &Run) -> Markup {
 /// What was stopped, or would have been outside audit mode.
 fn refusals(report: &Report) -> Markup {
     let steps = report.steps();
-    let refused: Vec<_> = report.notable().filter(|(_, row)| row.is_refusal()).collect();
+    let refused: Vec<_> = report.distinct().into_iter().filter(|(_, row, _)| row.is_refusal()).collect();
     let cards = |skip: usize, take: usize| {
         html! {
-            @for &(index, row) in refused.iter().skip(skip).take(take) {
-                (refusal(report, index, row, |step| steps.get(&(row.run, step)).copied()))
+            @for &(index, row, times) in refused.iter().skip(skip).take(take) {
+                (refusal(report, index, row, times, |step| steps.get(&(row.run, step)).copied()))
             }
         }
     };
     html! {
         section #refusals {
-            (heading("Refusals", refused.len()))
+            (heading("Refusals", report.notable().filter(|(_, row)| row.is_refusal()).count()))
             @if refused.is_empty() { p.card.empty { "Policy refused nothing." } } @else {
                 div.card {
                     (cards(0, OPEN_REFUSALS))
@@ -138,7 +141,7 @@ fn refusals(report: &Report) -> Markup {
     }
 }
 
-fn refusal(report: &Report, index: usize, row: &Row, row_of_step: impl Fn(u64) -> Option<usize>) -> Markup {
+fn refusal(report: &Report, index: usize, row: &Row, times: u64, row_of_step: impl Fn(u64) -> Option<usize>) -> Markup {
     let verdict = &row.verdict;
     let run = report.since.and(report.runs.get(row.run));
     html! {
@@ -146,6 +149,7 @@ fn refusal(report: &Report, index: usize, row: &Row, row_of_step: impl Fn(u64) -
             div.verdict {
                 (badge(verdict.decision))
                 @if let Some(outcome) = words::outcome(verdict) { span.muted { (outcome) } }
+                @if times > 1 { span.muted { (words::number(times)) " times" } }
             }
             div.body {
                 div.what {
@@ -156,10 +160,10 @@ fn refusal(report: &Report, index: usize, row: &Row, row_of_step: impl Fn(u64) -
                     }
                 }
                 @for finding in verdict.each_policy().filter(|finding| !finding.decision.passes()) {
-                    p { (policy_link(&finding.policy)) " " (visible(&finding.description)) }
+                    p { (policy_link(&finding.policy)) " " (prose(&finding.description)) }
                     dl.why {
-                        @if let Some(cause) = finding.cause.as_ref().filter(|cause| **cause != row.headline) {
-                            dt { "Cause" } dd { code { (visible(&shorten(cause, CAUSE_BYTES))) } }
+                        @if let Some(cause) = row.cause(finding) {
+                            dt { "Cause" } dd { (prose(&shorten(cause, CAUSE_BYTES))) }
                         }
                         @if let Some((step, origin)) = finding.origin_step.and_then(|step| Some((step, row_of_step(step)?))) {
                             dt { "Goes back to" }
@@ -168,10 +172,19 @@ fn refusal(report: &Report, index: usize, row: &Row, row_of_step: impl Fn(u64) -
                                 @if let Some(origin) = report.rows.get(origin) { " " code { (shorten(&origin.headline, 80)) } }
                             }
                         }
-                        @if let Some(remediation) = &finding.remediation { dt { "Way forward" } dd { (visible(remediation)) } }
+                        @if let Some(remediation) = &finding.remediation { dt { "Way forward" } dd { (prose(remediation)) } }
                     }
                 }
             }
+        }
+    }
+}
+
+/// A sentence, with what it has between backticks set as code.
+fn prose(text: &str) -> Markup {
+    html! {
+        @for (index, piece) in visible(text).split('`').enumerate() {
+            @if index % 2 == 0 { (piece) } @else { code.quoted { (piece) } }
         }
     }
 }

@@ -17,7 +17,9 @@
  * @property {string} channel
  * @property {string} kind
  * @property {string} decision
+ * @property {boolean} refused
  * @property {string} headline
+ * @property {string} note What became of it, or the label that it brought.
  * @property {string} about
  * @property {[string, string][]} parts
  * @property {Finding[]} findings
@@ -63,7 +65,7 @@ function filter() {
   matches = events.filter((event) => {
     const { row } = event;
     return (
-      (!decision.value || row.decision === decision.value) &&
+      (!decision.value || row.decision === decision.value || (decision.value === "refused" && row.refused)) &&
       (!channel.value || row.channel === channel.value) &&
       (!policy.value || row.findings.some((finding) => finding.policy === policy.value)) &&
       words.every((word) => (event.text ||= searchable(row)).includes(word))
@@ -76,7 +78,7 @@ function filter() {
 /** @param {Row} row */
 function searchable(row) {
   const findings = row.findings.flatMap((finding) => [finding.policy, finding.description, finding.cause]);
-  return [row.headline, row.about, ...row.parts.map(([, text]) => text), ...findings].join("\n").toLowerCase();
+  return [row.headline, row.note, row.about, ...row.parts.map(([, text]) => text), ...findings].join("\n").toLowerCase();
 }
 
 /** @param {number} pages */
@@ -127,6 +129,7 @@ function item(row, index) {
     make("span", `badge ${row.decision}`, row.decision),
     make("span", "kind", row.kind),
     make("code", "headline", row.headline),
+    make("span", row.note.startsWith("↑") ? "aside note" : "aside muted", row.note),
   );
   const parts = row.parts.flatMap(([name, text]) => term(name, make("pre", "", text)));
   const body = make("dl", "why", ...term("event", row.about), ...row.findings.flatMap(explain), ...parts);
@@ -136,11 +139,16 @@ function item(row, index) {
 /** @param {Finding} finding */
 function explain({ policy, anchor, description, cause, remediation, origin }) {
   return [
-    ...term("policy", link(anchor, "policy", policy), " ", description),
-    ...(cause ? term("cause", make("code", "", cause)) : []),
+    ...term("policy", link(anchor, "policy", policy), " ", ...prose(description)),
+    ...(cause ? term("cause", ...prose(cause)) : []),
     ...(origin === null ? [] : term("goes back to", link(`event-${origin}`, "", `step ${rows[origin]?.step}`))),
-    ...(remediation ? term("way forward", remediation) : []),
+    ...(remediation ? term("way forward", ...prose(remediation)) : []),
   ];
+}
+
+/** @param {string} sentence */
+function prose(sentence) {
+  return sentence.split("`").map((piece, index) => (index % 2 ? make("code", "quoted", piece) : piece));
 }
 
 /**

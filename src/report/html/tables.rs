@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{badge, heading, policy_anchor};
+use super::{badge, heading, policy_anchor, prose};
 use crate::report::digest::Usage;
 use crate::report::{Report, words};
 use crate::text::{shorten, visible};
@@ -26,11 +26,14 @@ pub fn policies(report: &Report) -> Markup {
                             div.body {
                                 code { (visible(&finding.policy)) }
                                 @if policy.is_always_approved() { " " span.badge.note { "always approved" } }
-                                p.muted { (visible(&finding.description)) }
+                                p.muted { (prose(&finding.description)) }
                                 @if policy.asked > 0 {
                                     p.muted {
                                         (words::count(policy.asked, "question")) ": " (policy.approved) " approved, "
                                         (policy.declined) " declined, " (policy.asked - policy.approved - policy.declined) " unanswered."
+                                        @if policy.is_always_approved() {
+                                            " " (prose(&format!("To stop asking, set `\"{}\" = \"flag\"` under `[policy.modes]`.", finding.policy)))
+                                        }
                                     }
                                 }
                             }

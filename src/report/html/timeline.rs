@@ -15,6 +15,8 @@ use crate::verdict::Decision;
 
 /// More events than this share marks, each of which shows the strictest of its events.
 const MAX_COLUMNS: usize = 160;
+/// Lines between more runs than this would be all that there is to see.
+const MAX_BOUNDARIES: usize = 40;
 /// The height of one level of the label's lane, which the style sheet repeats.
 const LEVEL_PIXELS: usize = 18;
 const LANE_PIXELS: usize = 30;
@@ -31,7 +33,7 @@ pub fn section(report: &Report) -> Markup {
                 div.lanes {
                     div.levels { @for label in Label::ALL.into_iter().rev() { span { (label_name(label)) } } }
                     (labels(&columns))
-                    @for &channel in Channel::value_variants() {
+                    @for &channel in Channel::value_variants().iter().filter(|it| report.rows.iter().any(|row| row.channel == **it)) {
                         span { (channel) }
                         svg.lane height=(LANE_PIXELS) role="group" aria-label={ "Events on the " (channel) " channel" } {
                             @for (position, column) in columns.iter().enumerate() {
@@ -43,6 +45,7 @@ pub fn section(report: &Report) -> Markup {
                 }
                 p.legend {
                     @for decision in Decision::ALL { span { i.(decision) {} (decision) } }
+                    @if (2..=MAX_BOUNDARIES).contains(&report.runs.len()) { span { "A dashed line starts a run." } }
                     @if per_column > 1 { span { "Each mark is the strictest of " (words::number(per_column as u64)) " events." } }
                 }
             }
@@ -58,11 +61,15 @@ fn labels(columns: &[&[Row]]) -> Markup {
     let steps = columns.iter().enumerate().map(|(position, column)| format!("H{position}.5V{}", y(column)));
     let line =
         format!("M0 {}{}H{}", columns.first().map_or(0, |first| y(first)), steps.collect::<String>(), columns.len());
+    let run = |column: &[Row]| column.last().map(|row| row.run);
+    let pairs = columns.iter().zip(columns.iter().skip(1)).enumerate();
+    let starts: Vec<_> = pairs.filter(|(_, (one, next))| run(one) != run(next)).map(|(left, _)| left + 1).collect();
     html! {
         svg.labels height=(height) viewBox={ "0 0 " (columns.len()) " " (height) } preserveAspectRatio="none"
             role="img" aria-label="The trajectory's label over time" {
             path.area d={ (line) "V" (height) "H0Z" } {}
             path.line d=(line) {}
+            @if starts.len() <= MAX_BOUNDARIES { @for x in starts { path.boundary d={ "M" (x) " 0V" (height) } {} } }
         }
     }
 }

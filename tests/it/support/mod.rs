@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod agents;
+mod browser;
 mod etc;
 pub mod mcp;
 pub mod model;
@@ -12,6 +13,7 @@ mod tmux;
 mod world;
 
 pub use agents::Agent;
+pub use browser::Browser;
 pub use model::{Model, bash, call};
 pub use tmux::Tmux;
-pub use world::{Ran, Run, World, tool, wait_until};
+pub use world::{Ran, Run, World, detach, tool, wait_until};

@@ -98,7 +98,8 @@ impl Tmux {
         }
     }
 
-    fn run<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> String {
+    /// Runs a tmux command, and returns what it prints.
+    pub fn run<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> String {
         let output = self.client().args(args).output().unwrap();
         assert!(output.status.success(), "tmux: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8_lossy(&output.stdout).into_owned()
