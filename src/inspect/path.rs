@@ -98,6 +98,10 @@ impl Site {
             // A project may live under /usr or /var/lib, or be mounted at /app.
             traits.retain(|kind| kind != "system" && kind != "vital");
         }
+        // A key that a test has made, or keeps as a fixture, is not the user's.
+        if (owned || temporary) && name.starts_with("id_") && !parent.ends_with("/.ssh") {
+            traits.remove("private_keys");
+        }
         let settings = root.and_then(|root| below(&plain, root)) == Some("sondera.toml");
         let facts = [
             ("computed", !is_absolute(path)),
@@ -106,6 +110,7 @@ impl Site {
             ("contains_workspace", whole_workspace),
             ("vital", is_absolute(path) && holds_home(extent)),
             ("guard", settings),
+            ("credentials", traits.contains("private_keys")),
             ("remote", reading.remote),
         ];
         traits.extend(facts.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| name.to_owned()));
