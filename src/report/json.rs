@@ -1,5 +1,8 @@
 //! Runs, events and reports as JSON. Programs read these keys, so they only ever gain company.
 
+use std::io::{self, Write};
+
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::Report;
@@ -52,7 +55,21 @@ pub fn entry(run: &Run, entry: &Entry) -> Value {
     })
 }
 
-pub(super) fn report(report: &Report) -> Value {
+/// A report's object. Its events are written one at a time, since a tree of them all would dwarf the text.
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    totals: Value,
+    #[serde(serialize_with = "events")]
+    events: &'a Report,
+}
+
+pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, &Document { totals: totals(report), events: report })?;
+    writeln!(out)
+}
+
+fn totals(report: &Report) -> Value {
     let policies = report.policies().into_iter().map(|policy| {
         json!({
             "id": policy.finding.policy,
@@ -66,6 +83,21 @@ pub(super) fn report(report: &Report) -> Value {
             "always_approved": policy.is_always_approved(),
         })
     });
+    json!({
+        "summary": report.summary(),
+        "caveats": report.caveats(),
+        "since": report.since.map(|since| since.to_string()),
+        "counts": report.counts,
+        "label": report.label,
+        "runs": report.runs.iter().map(|(listed, counts)| run(listed, *counts)).collect::<Value>(),
+        "policies": policies.collect::<Value>(),
+        "hosts": usages(report.hosts(), "new", |usage| report.since.map(|_| usage.is_new).into()),
+        "files": usages(report.files(), "operations", |usage| usage.uses.clone().into()),
+        "mcp_servers": usages(report.servers(), "tools", |usage| usage.uses.clone().into()),
+    })
+}
+
+fn events<S: Serializer>(report: &&Report, serializer: S) -> Result<S::Ok, S::Error> {
     let events = report.rows.iter().map(|row| {
         let verdict = &row.verdict;
         json!({
@@ -83,19 +115,7 @@ pub(super) fn report(report: &Report) -> Value {
             "findings": verdict.findings,
         })
     });
-    json!({
-        "summary": report.summary(),
-        "caveats": report.caveats(),
-        "since": report.since.map(|since| since.to_string()),
-        "counts": report.counts,
-        "label": report.label,
-        "runs": report.runs.iter().map(|(listed, counts)| run(listed, *counts)).collect::<Value>(),
-        "policies": policies.collect::<Value>(),
-        "hosts": usages(report.hosts(), "new", |usage| report.since.map(|_| usage.is_new).into()),
-        "files": usages(report.files(), "operations", |usage| usage.uses.clone().into()),
-        "mcp_servers": usages(report.servers(), "tools", |usage| usage.uses.clone().into()),
-        "events": events.collect::<Value>(),
-    })
+    serializer.collect_seq(events)
 }
 
 fn usages(usages: Vec<(&str, &Usage)>, key: &str, value: impl Fn(&Usage) -> Value) -> Value {

@@ -48,7 +48,7 @@ impl Format {
             Self::Html => out.write_all(html::page(report).into_string().as_bytes()),
             Self::Markdown => markdown::write(report, out),
             Self::Sarif => writeln!(out, "{:#}", sarif::log(report)),
-            Self::Json => writeln!(out, "{:#}", json::report(report)),
+            Self::Json => json::write(report, out),
         }
     }
 }

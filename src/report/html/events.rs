@@ -16,14 +16,15 @@ use crate::verdict::{Decision, Finding};
 
 pub fn section(report: &Report) -> Markup {
     let steps = report.steps();
-    let data = report.rows.iter().map(|row| datum(report, row, &steps)).collect::<Value>();
+    // Without a `<`, nothing in the data can end its element or open a comment in it.
+    let data = report.rows.iter().map(|row| datum(report, row, &steps).to_string().replace('<', "\\u003c"));
     html! {
         section #events {
             (heading("Events", report.rows.len()))
             noscript { p.card.empty { "The list of events needs JavaScript. `sondera log` prints it too." } }
             div.card {
                 form #filters role="search" {
-                    input #search type="search" placeholder="Search commands, paths, URLs and output" aria-label="Search";
+                    input #search type="search" placeholder="Search commands, paths, output" aria-label="Search";
                     (choice("decision", "Any decision", ["refused"].into_iter().chain(Decision::ALL.map(Decision::name))))
                     (choice("channel", "Any channel", Channel::value_variants().iter().map(|channel| channel.name())))
                     (choice("policy", "Any policy", report.policies().iter().map(|policy| policy.finding.policy.as_str())))
@@ -35,8 +36,9 @@ pub fn section(report: &Report) -> Markup {
                     button #next type="button" { "Next" }
                 }
             }
-            // Without a `<`, nothing in the data can end the element or open a comment in it.
-            script #data type="application/json" { (PreEscaped(data.to_string().replace('<', "\\u003c"))) }
+            script #data type="application/json" {
+                "[" @for (index, datum) in data.enumerate() { @if index > 0 { "," } (PreEscaped(datum)) } "]"
+            }
         }
     }
 }

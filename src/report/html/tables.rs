@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::{badge, heading, policy_anchor, prose};
-use crate::report::digest::Usage;
+use crate::report::digest::{Policy, Usage};
 use crate::report::{Report, words};
 use crate::text::{shorten, visible};
 
@@ -29,8 +29,7 @@ pub fn policies(report: &Report) -> Markup {
                                 p.muted { (prose(&finding.description)) }
                                 @if policy.asked > 0 {
                                     p.muted {
-                                        (words::count(policy.asked, "question")) ": " (policy.approved) " approved, "
-                                        (policy.declined) " declined, " (policy.asked - policy.approved - policy.declined) " unanswered."
+                                        (answers(policy))
                                         @if policy.is_always_approved() {
                                             " " (prose(&format!("To stop asking, set `\"{}\" = \"flag\"` under `[policy.modes]`.", finding.policy)))
                                         }
@@ -47,6 +46,13 @@ pub fn policies(report: &Report) -> Markup {
             }
         }
     }
+}
+
+fn answers(policy: &Policy) -> String {
+    let Policy { asked, approved, declined, .. } = *policy;
+    let answers = [(approved, "approved"), (declined, "declined"), (asked - approved - declined, "unanswered")];
+    let given = answers.into_iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}"));
+    format!("{}: {}.", words::count(asked, "question"), given.collect::<Vec<_>>().join(", "))
 }
 
 pub fn reach(report: &Report) -> Markup {

@@ -255,6 +255,17 @@ fn rejected_records_are_counted_and_not_sent_again() {
 }
 
 #[test]
+fn a_collector_gets_nothing_until_its_certificate_is_trusted() {
+    let (world, collector) = (recorded(), Collector::start());
+    collector.install(&world, "");
+    fs::rename(world.path("~/.config/sondera/certs/origin.pem"), world.path("root.pem")).unwrap();
+    assert_has!(world.sondera(["export", "--timeout", "0"]).run().exited(1).stderr, "cannot set up TLS");
+    assert!(collector.origin.requests().is_empty());
+    world.sondera(["export"]).env("OTEL_EXPORTER_OTLP_CERTIFICATE", "root.pem").run().succeeded();
+    assert_eq!(collector.ids(), all_ids(&world));
+}
+
+#[test]
 fn a_size_limit_makes_smaller_requests_and_a_login_page_takes_nothing() {
     let world = recorded();
     Collector::refusing(|_| Some(reply("text/html", "<p>Welcome to the hotel"))).install(&world, "");

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 
 use super::*;
 use crate::assert_has;
-use crate::support::{Model, bash, tool, wait_until};
+use crate::support::{Model, Tmux, bash, tool, wait_until};
 
 fn parsed(text: &str) -> Value {
     serde_json::from_str(text).unwrap()
@@ -54,6 +54,13 @@ fn a_run_of_claude_code_writes_each_format_by_its_extension() {
     assert_eq!(column(&sarif_results(&world.read("r.sarif")), "ruleId"), ["block-marker"]);
     assert_eq!(parsed(&world.read("r.json"))["runs"], json!(json_lines(&world, &["runs", "--json"])));
     assert_eq!(printed(&world, &["report", "--format", "json"]), world.read("r.json"));
+}
+
+#[test]
+fn a_page_goes_to_a_file_in_place_of_a_terminal() {
+    let world = recorded();
+    assert_has!(Tmux::start(&world.sondera(["report"])).wait_for("[exit 0]"), "wrote sondera-report.html");
+    assert_eq!(world.read("sondera-report.html"), printed(&world, &["report"]));
 }
 
 #[test]
