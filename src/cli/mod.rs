@@ -29,7 +29,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand};
 use miette::{IntoDiagnostic, WrapErr};
 
-use crate::channels::{hook, mcp};
+use crate::channels::hook;
 use crate::config::{Config, Overrides};
 
 /// The exit status of a command that could not do its job, as for a usage error.
@@ -95,7 +95,7 @@ pub fn main() -> ExitCode {
     let mut arguments = env::args_os().skip(1);
     match arguments.next().as_ref().and_then(|first| first.to_str()) {
         Some("hook") => hook::relay::main(arguments),
-        Some("shim") => mcp::shim::main(arguments),
+        Some("shim") => crate::channels::mcp::shim::main(arguments),
         first => parse_and_run(if first == Some("run") { crate::run::OWN_FAILURE } else { ERROR }),
     }
 }

@@ -127,7 +127,7 @@ struct Traffic {
 impl Ledger {
     pub fn place(&mut self, event: &Event, key: &Key) -> Place {
         if event.call.mcp_text.is_some() {
-            return Place::Routine { step: self.tally.steps, host: String::new() };
+            return Place::Routine { step: self.tally.steps, host: String::new(), is_request: false };
         }
         if let Some(step) = self.recent.iter_mut().find(|step| step.is_sighted_by(event, key)) {
             if !step.channels.contains(&event.channel) {
