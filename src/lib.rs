@@ -29,5 +29,8 @@ mod verdict;
 
 /// Runs the program with the arguments of this process.
 pub fn main() -> std::process::ExitCode {
-    terminal::monitor::dispatch().or_else(agents::dispatch_shell_prefix).unwrap_or_else(cli::main)
+    terminal::monitor::dispatch()
+        .or_else(sandbox::dispatch)
+        .or_else(agents::dispatch_shell_prefix)
+        .unwrap_or_else(cli::main)
 }

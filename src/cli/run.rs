@@ -18,6 +18,12 @@ pub struct Args {
     /// Enforce verdicts, or only record them
     #[arg(long)]
     mode: Option<Mode>,
+    /// Confine the run: the proxy is its only way out, and little but the workspace is writable (Linux)
+    #[arg(long)]
+    sandbox: bool,
+    /// Ignore the workspace's Sondera and agent settings, and start tainted, as for a stranger's pull request
+    #[arg(long)]
+    untrusted: bool,
     /// Which agent the command starts, if that cannot be told from it
     #[arg(long, value_name = "NAME", value_parser = super::agent_names())]
     agent: Option<String>,
@@ -36,7 +42,12 @@ pub fn run(args: Args, global: &Global) -> miette::Result<ExitCode> {
     let exit = crate::run::run(Options {
         command: args.command,
         agent: args.agent.as_deref().and_then(agents::named),
-        overrides: Overrides { mode: args.mode, ..global.overrides() },
+        overrides: Overrides {
+            mode: args.mode,
+            sandbox: args.sandbox,
+            untrusted: args.untrusted,
+            ..global.overrides()
+        },
         fail_on: args.fail_on,
         reports: args.reports,
     })?;

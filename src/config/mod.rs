@@ -7,6 +7,7 @@ mod hosts;
 mod layer;
 mod merge;
 mod problem;
+mod sandbox;
 mod sections;
 pub mod trust;
 mod workspace;
@@ -147,12 +148,13 @@ impl Config {
         self.origins.get(key).into_iter().flatten().filter_map(|&position| self.layers.get(position))
     }
 
-    /// Whether an enforced `[network] deny` or `allow` refuses a host.
+    /// Whether an enforced `[network] deny` or `allow` refuses a host, or the sandbox asks about it.
     pub fn refuses_host(&self, host: &str) -> bool {
         let is_model = self.settings.network.model_hosts.matches(host);
         let mut lists = self.layers.iter().filter(|layer| !layer.audited).map(|layer| &layer.own.network);
         lists
             .any(|lists| lists.deny.matches(host) || !(lists.allow.is_empty() || lists.allow.matches(host) || is_model))
+            || (!is_model && self.sandbox_questions(host))
     }
 
     pub fn project(&self) -> Option<&Layer> {

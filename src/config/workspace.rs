@@ -46,6 +46,15 @@ impl Workspace {
         workspace
     }
 
+    /// The host of each remote that has one.
+    pub fn remote_hosts(&self) -> impl Iterator<Item = String> {
+        self.git_remotes.iter().filter_map(|remote| {
+            let url =
+                if remote.contains("://") { remote.clone() } else { format!("ssh://{}", remote.split_once(':')?.0) };
+            Some(url::Url::parse(&url).ok()?.host_str()?.to_lowercase()).filter(|host| !host.contains(['*', '{']))
+        })
+    }
+
     pub(super) fn add_root(&mut self, dir: PathBuf) {
         let resolved = dir.canonicalize().ok();
         for root in [dir].into_iter().chain(resolved) {

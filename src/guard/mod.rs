@@ -4,6 +4,7 @@ mod advisor;
 mod approvals;
 mod ledger;
 mod remembered;
+mod traffic;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -29,6 +30,7 @@ pub use approvals::{Answer, Request, User};
 pub use ledger::Tally;
 use ledger::{Ledger, Place};
 pub use remembered::{Approval, Remembered};
+pub use traffic::Traffic;
 
 /// The policy named by a denial for which no policy could be consulted.
 pub const FAILURE: &str = "sondera-failure";
@@ -73,13 +75,22 @@ pub struct Guard {
     trajectory: Trajectory,
     ledger: Mutex<Ledger>,
     approvals: Approvals,
+    traffic: Mutex<Traffic>,
     live: Option<Live>,
 }
 
 impl Guard {
     /// A guard for the agent named `provider`. Without `live` it records nothing and asks nobody.
     pub fn new(rulebook: Arc<Rulebook>, provider: &'static str, trajectory: Trajectory, live: Option<Live>) -> Self {
-        Self { rulebook, provider, trajectory, ledger: Mutex::default(), approvals: Approvals::default(), live }
+        Self {
+            rulebook,
+            provider,
+            trajectory,
+            ledger: Mutex::default(),
+            approvals: Approvals::default(),
+            traffic: Mutex::default(),
+            live,
+        }
     }
 
     /// Decides an event. It blocks while the user is asked, and denies on any error or panic.
@@ -155,6 +166,11 @@ impl Guard {
         self.ledger.lock().tally.clone()
     }
 
+    /// The hosts of a sandboxed run so far.
+    pub fn traffic(&self) -> Traffic {
+        self.traffic.lock().clone()
+    }
+
     /// How much allowed HTTP traffic was only counted, by host.
     pub fn repeats(&self) -> BTreeMap<String, u64> {
         self.ledger.lock().repeats()
@@ -218,6 +234,9 @@ impl Guard {
             self.trajectory.release(flow);
         }
         self.approvals.observe(event);
+        if self.config().settings.sandbox.enabled {
+            self.traffic.lock().note(self.config(), event, facts, verdict);
+        }
         if is_news {
             self.record(event, verdict)?;
         }

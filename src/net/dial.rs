@@ -23,6 +23,7 @@ use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tower_service::Service;
 
+use super::fence::{Fence, Resolver};
 use super::routes::{Protocol, ProxyServer, Routes};
 use super::{Roots, Target};
 
@@ -55,26 +56,30 @@ pub struct Dialer {
     pub routes: Routes,
     pub roots: Roots,
     tcp: HttpConnector,
+    fence: Option<Arc<Fence>>,
     tls: OnceCell<ClientConfig>,
 }
 
 impl Dialer {
-    pub fn new(routes: Routes, roots: Roots) -> Self {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(KEEPALIVE));
-        Self { routes, roots, tcp, tls: OnceCell::new() }
+    pub fn new(routes: Routes, roots: Roots, fence: Option<Arc<Fence>>) -> Self {
+        Self { routes, roots, tcp: tuned(HttpConnector::new()), fence, tls: OnceCell::new() }
     }
 
     pub async fn connect(&self, target: &Target, purpose: Purpose) -> anyhow::Result<Connection> {
         let connecting = async {
             let plain_http = !target.tls && purpose != Purpose::Bytes;
             let relay = self.routes.relay_for(target).filter(|_| plain_http && purpose == Purpose::Http1);
+            let fence = self.fence.as_ref().filter(|fence| fence.applies_to(target));
+            if let Some((fence, address)) = fence.zip(target.address()).filter(|_| !target.is_loopback()) {
+                fence.check(&target.name(), address)?;
+            }
             let stream = match (relay, self.routes.proxy_for(target, plain_http)) {
                 (Some(proxy), _) => self.open_proxy(proxy).await?,
                 (None, Some(proxy)) => self.through(proxy, target).await?,
-                (None, None) => self.open(target).await?,
+                (None, None) => match fence {
+                    Some(fence) => self.open_fenced(fence, target).await?,
+                    None => self.open(target).await?,
+                },
             };
             let (stream, http2) = self.secure(stream, target, purpose).await?;
             Ok(Connection { stream, http2, relayed: relay.is_some() })
@@ -85,6 +90,15 @@ impl Dialer {
 
     async fn open(&self, target: &Target) -> anyhow::Result<Stream> {
         Ok(Box::new(self.tcp.clone().call(self.address_of(target)?).await?.into_inner()))
+    }
+
+    async fn open_fenced(&self, fence: &Arc<Fence>, target: &Target) -> anyhow::Result<Stream> {
+        if target.is_loopback() {
+            return fence.open_inward(target.port).await;
+        }
+        self.routes.pinned(target).map_or(Ok(()), |pinned| fence.check(&target.name(), pinned.ip()))?;
+        let mut tcp = tuned(HttpConnector::new_with_resolver(Resolver(Arc::clone(fence))));
+        Ok(Box::new(tcp.call(self.address_of(target)?).await?.into_inner()))
     }
 
     fn address_of(&self, target: &Target) -> anyhow::Result<Uri> {
@@ -147,6 +161,13 @@ impl Dialer {
         let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
         Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(store).with_no_client_auth())
     }
+}
+
+fn tuned<R>(mut tcp: HttpConnector<R>) -> HttpConnector<R> {
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_keepalive(Some(KEEPALIVE));
+    tcp
 }
 
 /// The dialer, as hyper's connection pool wants it.

@@ -1,6 +1,7 @@
 //! Outbound connections: trust roots, the upstream proxy and connection pools.
 
 mod dial;
+mod fence;
 mod roots;
 mod routes;
 mod target;
@@ -19,6 +20,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 
 pub use self::dial::Stream;
 use self::dial::{Connector, Dialer, Purpose};
+pub use self::fence::Fence;
 pub use self::roots::{BUNDLE_VARIABLES, EXTRA_ROOTS_VARIABLE, Roots};
 use self::routes::Routes;
 pub use self::target::Target;
@@ -46,8 +48,17 @@ struct Pools {
 impl Upstream {
     /// `environment` is where the proxy and CA variables are read from.
     pub fn new(config: &Config, environment: &BTreeMap<String, String>) -> anyhow::Result<Self> {
+        Self::fenced(config, environment, None)
+    }
+
+    /// The same for a run, which in a sandbox has a fence.
+    pub fn fenced(
+        config: &Config,
+        environment: &BTreeMap<String, String>,
+        fence: Option<Arc<Fence>>,
+    ) -> anyhow::Result<Self> {
         let routes = Routes::new(&config.settings.network, environment)?;
-        let dialer = Arc::new(Dialer::new(routes, Roots::new(config, environment)?));
+        let dialer = Arc::new(Dialer::new(routes, Roots::new(config, environment)?, fence));
         let pool = |purpose| {
             Client::builder(TokioExecutor::new())
                 .pool_timer(TokioTimer::new())

@@ -41,5 +41,14 @@ pub(super) fn rules(config: &Config, layer: &Layer) -> Vec<Rule> {
             Predicate::HostOutside([lists.allow.clone(), config.settings.network.model_hosts.clone()]),
         ));
     }
+    if config.sandbox_keeper().is_some_and(|keeper| std::ptr::eq(keeper, layer)) {
+        let asking = rule(
+            "sandbox-host",
+            "The sandbox reaches only model hosts, git remotes and the hosts in `[network] allow`.".to_owned(),
+            "Do without this host, or ask the user to add it to `[network] allow`.".to_owned(),
+            Predicate::HostOutside([config.sandbox_hosts(), config.settings.network.model_hosts.clone()]),
+        );
+        rules.push(Rule { mode: Decision::Ask, severity: "medium", ..asking });
+    }
     rules
 }

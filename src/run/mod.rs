@@ -1,5 +1,6 @@
 //! Wires up one run, from launch to summary.
 
+mod confined;
 mod directory;
 mod nested;
 mod reports;
@@ -33,6 +34,7 @@ use crate::net::Upstream;
 use crate::terminal::{self, Console, Exit, LaunchError};
 use crate::trajectory::Trajectory;
 use crate::verdict::Decision;
+use confined::Confined;
 use directory::RunDirectory;
 pub use nested::join;
 use reports::Reports;
@@ -46,6 +48,8 @@ const MET_FAIL_ON: i32 = 3;
 pub const RUN_VARIABLE: &str = "SONDERA_RUN";
 /// Deciding gets this long beyond a question's wait, and the agent waits this much longer again.
 const HOOK_MARGIN: Duration = Duration::from_secs(30);
+/// The taint with which `--untrusted` starts the trajectory.
+const UNTRUSTED: &str = "untrusted";
 /// Cedar recurses over a policy's expressions.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -66,13 +70,23 @@ pub fn run(options: Options) -> miette::Result<Exit> {
         let program = command.probe().get_program().to_string_lossy().into_owned();
         return Ok(not_started(&LaunchError::Program { program, cause }));
     }
+    let untrusted = options.overrides.untrusted;
+    if untrusted && !agent.can_ignore_workspace() {
+        return Err(miette!(
+            help = "delete its settings from the checkout first, and leave the flag out",
+            "`--untrusted` is not available for `{}`, which cannot be told to ignore a project's settings",
+            agent.name()
+        ));
+    }
     let reports = Reports::prepare(&options.reports)?;
     let environment = launch_environment();
     let survey = agent.survey(&command, &environment)?;
     let console = Console::new();
     let (guard, collector, version_notice) = thread::scope(|scope| {
-        let version = scope.spawn(|| agent.check_version(&command));
         let config = load_config(&options, &survey)?;
+        // An agent that is to be confined is asked once its sandbox stands.
+        let (agent, command, is_confined) = (&agent, &command, config.settings.sandbox.enabled);
+        let version = scope.spawn(move || if is_confined { Ok(None) } else { agent.check_version(command) });
         let rulebook = Rulebook::load(config)?;
         let notice = version.join().map_err(|_| miette!("cannot ask the agent for its version"))??;
         let collector = Upkeep::collector(&rulebook.config, &environment)?;
@@ -80,7 +94,7 @@ pub fn run(options: Options) -> miette::Result<Exit> {
         Ok::<_, miette::Report>((Arc::new(guard), collector, notice))
     })?;
 
-    let run = Run { agent, command, environment, survey, guard, console, hooks_silent: Arc::default() };
+    let run = Run { agent, command, environment, survey, guard, console, untrusted, hooks_silent: Arc::default() };
     let (config, recorder) =
         (run.guard.config(), run.guard.recorder().ok_or_else(|| miette!("the run has no journal"))?);
     let upkeep = Upkeep::start(config, collector, &run.environment);
@@ -110,6 +124,7 @@ struct Run {
     survey: Survey,
     guard: Arc<Guard>,
     console: Console,
+    untrusted: bool,
     hooks_silent: Arc<AtomicBool>,
 }
 
@@ -118,10 +133,15 @@ impl Run {
         let dir = RunDirectory::create().into_diagnostic().wrap_err("cannot make a temporary directory")?;
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
         let runtime = runtime.into_diagnostic()?;
-        let exit = self.open_channels(&runtime, &dir).map(|(command, _proxy)| {
-            summary::opening(self.agent.as_ref(), self.guard.rulebook(), version_notice);
+        let is_confined = self.guard.config().settings.sandbox.enabled;
+        let mut confined = is_confined.then(|| Confined::prepare(self, dir.path())).transpose()?;
+        let exit = self.open_channels(&runtime, &dir, confined.as_mut()).map(|(command, _proxy)| {
+            let of_sandbox = confined.iter().flat_map(|confined| confined.sandbox.notices.iter().cloned());
+            let notices = version_notice.into_iter().chain(of_sandbox).collect();
+            summary::opening(self.agent.as_ref(), self.guard.rulebook(), self.untrusted, notices);
             terminal::run(command, &self.console).unwrap_or_else(|error| not_started(&error))
         });
+        confined.into_iter().for_each(|confined| confined.close(self));
         // A thread may still be waiting for an answer that nobody needs.
         runtime.shutdown_background();
         if let Err(error) = self.agent.finish() {
@@ -138,7 +158,12 @@ impl Run {
     }
 
     /// Starts the channels, and returns the command that points the agent at them.
-    fn open_channels(&self, runtime: &Runtime, dir: &RunDirectory) -> miette::Result<(terminal::Command, Proxy)> {
+    fn open_channels(
+        &self,
+        runtime: &Runtime,
+        dir: &RunDirectory,
+        mut confined: Option<&mut Confined>,
+    ) -> miette::Result<(terminal::Command, Proxy)> {
         let _context = runtime.enter();
         let pulse = Arc::new(self.pulse());
         let socket = dir.path().join("hook");
@@ -148,7 +173,8 @@ impl Run {
         let hooks = Hooks { agent: Arc::clone(&self.agent), guard, pulse: Arc::clone(&pulse), announcements };
         runtime.spawn(hooks.serve(listener));
 
-        let proxy = self.start_proxy(dir, pulse, &mcp).map_err(|error| miette!("cannot start the proxy: {error:#}"))?;
+        let proxy = self.start_proxy(dir, pulse, &mcp, confined.as_deref());
+        let proxy = proxy.map_err(|error| miette!("cannot start the proxy: {error:#}"))?;
         let mut variables = proxy.environment();
         variables.extend(self.guard.recorder().map(|recorder| (RUN_VARIABLE.to_owned(), recorder.id().to_owned())));
         let classifying = Duration::from_millis(self.guard.config().settings.guardrails.timeout_ms.into());
@@ -157,8 +183,12 @@ impl Run {
         let shim_socket = dir.path().join("mcp");
         let listener = UnixListener::bind(&shim_socket).into_diagnostic().wrap_err("cannot open the MCP socket")?;
         runtime.spawn(StdioServers { mcp, variables: variables.clone() }.serve(listener));
+        let asked = match &mut confined {
+            Some(confined) => confined.open(self, proxy.port(), &variables)?,
+            None => self.command.clone(),
+        };
         let plan = self.agent.plan(&Launch {
-            command: &self.command,
+            command: &asked,
             environment: &self.environment,
             dir: dir.path(),
             sondera: &env::current_exe().into_diagnostic()?,
@@ -166,23 +196,33 @@ impl Run {
             hook_timeout: patience + HOOK_MARGIN,
             shim_arguments: &shim::arguments(&shim_socket),
             variables: &variables,
-            untrusted: false,
-            sandboxed: false,
+            untrusted: self.untrusted,
+            sandboxed: confined.is_some(),
         })?;
 
         let mut words = self.command.launcher.iter().cloned().chain(plan.arguments);
         let variables = variables.into_iter().map(|(name, value)| (name.into(), Some(value.into())));
         let (program, env) = (words.next().unwrap_or_default(), variables.chain(plan.variables).collect());
-        Ok((terminal::Command { program, args: words.collect(), env }, proxy))
+        let mut command = terminal::Command { program, args: words.collect(), env, sandbox: None };
+        confined.map_or(Ok(()), |confined| confined.seal(&mut command))?;
+        Ok((command, proxy))
     }
 
-    fn start_proxy(&self, dir: &RunDirectory, pulse: Arc<Pulse>, mcp: &Mcp) -> anyhow::Result<Proxy> {
+    fn start_proxy(
+        &self,
+        dir: &RunDirectory,
+        pulse: Arc<Pulse>,
+        mcp: &Mcp,
+        confined: Option<&Confined>,
+    ) -> anyhow::Result<Proxy> {
+        let fence = confined.map(|confined| Arc::clone(&confined.fence));
         let mcp_servers = &self.survey.mcp_servers;
         let mcp_hosts = mcp_servers.iter().filter_map(|server| server.url.host_str().map(str::to_owned));
         Proxy::start(http::Options {
             listener: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?,
             guard: Arc::clone(&self.guard),
-            upstream: Upstream::new(self.guard.config(), &self.survey.environment)?,
+            upstream: Upstream::fenced(self.guard.config(), &self.survey.environment, fence)?,
+            secrets: confined.map(|confined| Arc::clone(&confined.sandbox.credentials)).unwrap_or_default(),
             dir: dir.path(),
             environment: &self.survey.environment,
             loopback_hosts: &mcp_hosts.chain(model_hosts(&self.survey)).collect::<Vec<_>>(),
@@ -236,6 +276,9 @@ fn open_guard(
     trajectory.learn_at_launch(config, &survey.environment);
     let users_servers = survey.mcp_servers.iter().filter(|server| !server.from_project);
     users_servers.filter_map(|server| server.url.host_str()).for_each(|host| trajectory.add_mcp_host(host));
+    if options.overrides.untrusted {
+        trajectory.taint(UNTRUSTED);
+    }
     let remembered = Remembered::load(config).map_err(|error| miette!("{error:#}"))?;
     let info = RunInfo {
         agent: agent.name().to_owned(),
@@ -246,6 +289,8 @@ fn open_guard(
         roots: config.workspace.roots.iter().filter(|root| **root != config.workspace.root).cloned().collect(),
         model_hosts: model_hosts(survey),
         collector: collector.map(export::Settings::shown_endpoint),
+        sandbox: config.settings.sandbox.enabled,
+        untrusted: options.overrides.untrusted,
         ..RunInfo::default()
     };
     let recorder = Journal::open(&config.data_dir)?

@@ -5,19 +5,22 @@ use std::io::Write;
 use anstyle::Style;
 
 use crate::agents::Agent;
-use crate::guard::{Rulebook, Tally};
+use crate::guard::{Rulebook, Tally, Traffic};
 use crate::text;
 
 /// How many policies the summary names.
 const LISTED_POLICIES: usize = 8;
 
-pub fn opening(agent: &dyn Agent, rulebook: &Rulebook, version_notice: Option<String>) {
+pub fn opening(agent: &dyn Agent, rulebook: &Rulebook, untrusted: bool, notices: Vec<String>) {
     let config = &rulebook.config;
     let channels =
         if agent.has_hooks() { "hooks, HTTP, MCP and model traffic" } else { "HTTP and model traffic, no hooks" };
     let layers: Vec<_> = config.layers.iter().map(|layer| layer.kind.to_string()).collect();
-    say(&format!("{} mode for {}: {channels} (policies: {})", config.settings.mode, agent.name(), layers.join(", ")));
-    rulebook.notices().chain(&version_notice).for_each(|notice| say(notice));
+    let sandboxed = if config.settings.sandbox.enabled { ", in a sandbox" } else { "" };
+    let distrust = if untrusted { ", with the workspace's settings ignored" } else { "" };
+    let (mode, name) = (config.settings.mode, agent.name());
+    say(&format!("{mode} mode for {name}{sandboxed}{distrust}: {channels} (policies: {})", layers.join(", ")));
+    rulebook.notices().chain(&notices).for_each(|notice| say(notice));
 }
 
 pub fn closing(tally: &Tally, audits: bool, run: &str, head: &str) {
@@ -34,6 +37,18 @@ pub fn closing(tally: &Tally, audits: bool, run: &str, head: &str) {
     }
     if let Some(more @ 1..) = tally.policies.len().checked_sub(LISTED_POLICIES) {
         say(&format!("  and {more} more"));
+    }
+}
+
+/// Each list is in the form that `[network] allow` takes. A name may be a way of smuggling a secret out.
+pub fn hosts(traffic: &Traffic, is_harmless: impl Fn(&str) -> bool) {
+    // A name with a wildcard in it would, once pasted, allow more than itself.
+    let is_plain = |host: &str| host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte));
+    for (what, hosts) in [("reached", &traffic.reached), ("refused", &traffic.refused)] {
+        let listed: Vec<_> = hosts.iter().filter(|host| is_plain(host) && is_harmless(host)).collect();
+        if !listed.is_empty() {
+            say(&format!("hosts {what}: allow = {listed:?}"));
+        }
     }
 }
 

@@ -58,6 +58,11 @@ impl<'a> Job<'a> {
                 let program = command.program.to_string_lossy().into_owned();
                 return Err(LaunchError::Program { program, cause: io::Error::from_raw_os_error(errno) });
             }
+            Ok(Report::Unconfined) => {
+                let reason = io::read_to_string(&link)?;
+                let _ = monitor.wait();
+                return Err(LaunchError::Sandbox(reason));
+            }
             _ => return Err(io::Error::other(format!("its monitor ended early ({})", monitor.wait()?)).into()),
         };
         Ok(Self { console, bridge, signals, doorbell, monitor, link, program, state: State::Running })

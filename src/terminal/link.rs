@@ -29,6 +29,8 @@ pub enum Report {
     Started(i32),
     /// The program could not be executed, with this `errno`.
     Failed(i32),
+    /// The sandbox could not be made. The reason follows as text, up to the end of the stream.
+    Unconfined,
     /// The program stopped or ended, with this wait status.
     Changed(i32),
 }

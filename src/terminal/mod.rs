@@ -26,6 +26,7 @@ mod tty;
 
 use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 
 pub use console::{Choice, Console, Question};
 
@@ -36,6 +37,8 @@ pub struct Command {
     pub args: Vec<OsString>,
     /// Changes to the inherited environment; `None` removes a variable.
     pub env: Vec<(OsString, Option<OsString>)>,
+    /// The spec of the sandbox to run it in.
+    pub sandbox: Option<PathBuf>,
 }
 
 /// Runs the program to its end. The terminal is as it was when this returns.
@@ -76,6 +79,8 @@ pub enum LaunchError {
     /// The program is missing, or the system refuses to execute it.
     #[error("cannot run `{}`: {}", crate::text::visible(.program), explain(.cause))]
     Program { program: String, cause: io::Error },
+    #[error("cannot make the sandbox: {0}")]
+    Sandbox(String),
     /// Sondera could not get a PTY, a socket or a process.
     #[error("cannot supervise the program: {0}")]
     System(io::Error),
@@ -87,7 +92,7 @@ impl LaunchError {
         match self {
             Self::Program { cause, .. } if cause.kind() == io::ErrorKind::NotFound => 127,
             Self::Program { .. } => 126,
-            Self::System(_) => 125,
+            Self::Sandbox(_) | Self::System(_) => 125,
         }
     }
 }

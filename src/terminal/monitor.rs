@@ -4,9 +4,11 @@
 //! The monitor also outlives a Sondera that is killed, to end the program and mend the terminal.
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,7 +16,7 @@ use std::time::Duration;
 use std::{env, io, thread};
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, killpg};
-use nix::unistd::{Pid, getpgrp, getppid, tcgetpgrp, tcsetpgrp};
+use nix::unistd::{Pid, getpgrp, getppid, tcgetpgrp, tcsetpgrp, ttyname};
 use serde::{Deserialize, Serialize};
 
 use super::Command;
@@ -22,19 +24,21 @@ use super::bridge::Bridge;
 use super::link::{self, Order, Report};
 use super::sys::{self, Signals};
 use super::tty::Rescue;
+use crate::sandbox::{self, Confinement, Spec};
 
 const SUBCOMMAND: &str = "__monitor";
 
 /// How long a program has to end by itself before it is killed.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// The descriptors that the monitor inherits.
+/// The descriptors that the monitor inherits, and how it is to start the program.
 #[derive(Serialize, Deserialize)]
 struct Setup {
     link: i32,
     /// The PTY, and the user's terminal.
     terminals: Option<(i32, i32)>,
     foreground: bool,
+    sandbox: Option<PathBuf>,
 }
 
 /// Starts a monitor, which starts the program. Re-executing is safe where forking is not: threads already exist.
@@ -45,7 +49,8 @@ pub(super) fn spawn(
 ) -> io::Result<(process::Child, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut monitor = process::Command::new(env::current_exe()?);
-    let mut setup = Setup { link: sys::bequeath(&mut monitor, theirs.as_fd()), terminals: None, foreground: false };
+    let link = sys::bequeath(&mut monitor, theirs.as_fd());
+    let mut setup = Setup { link, terminals: None, foreground: false, sandbox: command.sandbox.clone() };
     if let Some(bridge) = bridge {
         let (follower, user) = (&bridge.pty.follower, &bridge.tty.file);
         for (replace, _) in [process::Command::stdin::<OwnedFd>, process::Command::stdout, process::Command::stderr]
@@ -93,9 +98,22 @@ fn supervise(setup: Setup, program: OsString, args: impl Iterator<Item = OsStrin
         sys::lead_group(&mut command, setup.foreground.then(|| follower.try_clone()).transpose()?);
         rescue = Some(Rescue::new(sys::inherit(user)?.into(), &follower)?);
         pty = Some(follower);
+    } else if setup.sandbox.is_some() {
+        sys::lead_group(&mut command, None);
     }
     sys::set_mask_in(&mut command, mask);
-    let pid = match command.args(args).spawn() {
+    command.args(args);
+    let (confinement, spawned) = match &setup.sandbox {
+        None => (None, command.spawn()),
+        Some(spec) => match spawn_confined(spec, pty.as_ref(), command) {
+            Ok((confinement, spawned)) => (Some(confinement), spawned),
+            Err(error) => {
+                link::send(&link, Report::Unconfined);
+                return write!(&link, "{error:#}");
+            }
+        },
+    };
+    let pid = match spawned {
         Ok(child) => Pid::from_raw(child.id().cast_signed()),
         Err(error) => {
             link::send(&link, Report::Failed(error.raw_os_error().unwrap_or(libc::EINVAL)));
@@ -104,7 +122,8 @@ fn supervise(setup: Setup, program: OsString, args: impl Iterator<Item = OsStrin
     };
     link::send(&link, Report::Started(pid.as_raw()));
 
-    let program = Arc::new(Program { pid, pty, link, sondera: getppid(), ended: AtomicBool::new(false) });
+    let leads_group = pty.is_some() || confinement.is_some();
+    let program = Arc::new(Program { pid, leads_group, pty, link, sondera: getppid(), ended: AtomicBool::new(false) });
     let watcher = thread::spawn({
         let program = Arc::clone(&program);
         move || program.watch()
@@ -120,8 +139,17 @@ fn supervise(setup: Setup, program: OsString, args: impl Iterator<Item = OsStrin
     watcher.join().unwrap_or(Ok(()))
 }
 
+fn spawn_confined(
+    spec: &Path,
+    pty: Option<&OwnedFd>,
+    mut command: process::Command,
+) -> anyhow::Result<(Confinement, io::Result<process::Child>)> {
+    sandbox::enter(Spec::read(spec)?, pty.map(ttyname).transpose()?, move || command.spawn())
+}
+
 struct Program {
     pid: Pid,
+    leads_group: bool,
     pty: Option<OwnedFd>,
     link: UnixStream,
     sondera: Pid,
@@ -185,10 +213,10 @@ impl Program {
         });
     }
 
-    /// Without a PTY the program shares the group of whoever started Sondera, so only it is signalled.
+    /// Without a PTY or a sandbox the program shares the group of whoever started Sondera, so only it is signalled.
     fn signal(&self, signal: Option<Signal>, group: bool) {
         if !self.ended.load(Ordering::SeqCst) {
-            let _ = if group && self.pty.is_some() { killpg(self.pid, signal) } else { kill(self.pid, signal) };
+            let _ = if group && self.leads_group { killpg(self.pid, signal) } else { kill(self.pid, signal) };
         }
     }
 

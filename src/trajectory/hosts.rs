@@ -33,7 +33,7 @@ impl Hosts {
         Self {
             allowed: config.settings.network.allow.clone(),
             models: config.settings.network.model_hosts.clone(),
-            git_remotes: config.workspace.git_remotes.iter().filter_map(|remote| host_of_remote(remote)).collect(),
+            git_remotes: config.workspace.remote_hosts().collect(),
             named: named.collect(),
             added: RwLock::default(),
         }
@@ -82,10 +82,4 @@ impl Hosts {
         let site = ["api.", "uploads.", "lfs."].iter().find_map(|service| host.strip_prefix(service));
         self.git_remotes.iter().any(|remote| remote == host || Some(remote.as_str()) == site)
     }
-}
-
-/// The host of `https://host/x`, `ssh://git@host/x` or `git@host:x`.
-fn host_of_remote(remote: &str) -> Option<String> {
-    let url = if remote.contains("://") { remote.to_owned() } else { format!("ssh://{}", remote.split_once(':')?.0) };
-    Some(url::Url::parse(&url).ok()?.host_str()?.to_lowercase())
 }

@@ -16,6 +16,7 @@ use super::tunnels::{Tunnels, splice};
 use super::{Body, Refusal, headers, websocket, windows};
 use crate::guard::Guard;
 use crate::net::{self, Stream, Target, Upstream};
+use crate::sandbox::Credentials;
 
 /// A channel that takes over some requests, because it understands them better than `WebFetch` does.
 ///
@@ -37,11 +38,17 @@ struct Shared {
     upstream: Upstream,
     tunnels: Tunnels,
     interceptors: Vec<Arc<dyn Interceptor>>,
+    secrets: Arc<Credentials>,
 }
 
 impl Forwarder {
-    pub(super) fn new(guard: Arc<Guard>, upstream: Upstream, interceptors: Vec<Arc<dyn Interceptor>>) -> Self {
-        Self(Arc::new(Shared { tunnels: Tunnels::new(Arc::clone(&guard)), guard, upstream, interceptors }))
+    pub(super) fn new(
+        guard: Arc<Guard>,
+        upstream: Upstream,
+        interceptors: Vec<Arc<dyn Interceptor>>,
+        secrets: Arc<Credentials>,
+    ) -> Self {
+        Self(Arc::new(Shared { tunnels: Tunnels::new(Arc::clone(&guard)), guard, upstream, interceptors, secrets }))
     }
 
     /// Sends a request on as ordinary traffic: it and its response are judged.
@@ -176,7 +183,8 @@ impl Forwarder {
     }
 
     /// Sends a request on unjudged, and tells Sondera's own refusal from the server's answer.
-    pub async fn try_send(&self, request: Request<Body>) -> Result<Response<Body>, Refusal> {
+    pub async fn try_send(&self, mut request: Request<Body>) -> Result<Response<Body>, Refusal> {
+        self.0.secrets.redeem(&mut request, |notice| self.guard().notice(notice));
         let uri = request.uri().clone();
         match self.upstream().send(request).await {
             Ok(response) => Ok(response),

@@ -41,9 +41,11 @@ pub use self::headers::is_websocket;
 pub use self::refusal::Refusal;
 use crate::guard::Guard;
 use crate::net::Upstream;
+use crate::sandbox;
 
 /// A running proxy. Dropping it closes the listener.
 pub struct Proxy {
+    port: u16,
     environment: Vec<(String, String)>,
     _accepting: AbortOnDropHandle<()>,
 }
@@ -60,6 +62,8 @@ pub struct Options<'a> {
     pub loopback_hosts: &'a [String],
     /// The first to claim a request gets it.
     pub interceptors: Vec<Arc<dyn Interceptor>>,
+    /// The real values of a sandboxed agent's placeholders.
+    pub secrets: Arc<sandbox::Credentials>,
 }
 
 impl Proxy {
@@ -67,14 +71,23 @@ impl Proxy {
     pub fn start(options: Options<'_>) -> anyhow::Result<Self> {
         let authority = RunAuthority::new().context("cannot make the run's certificate authority")?;
         let credentials = Credentials::new()?;
-        let url = credentials.url(options.listener.local_addr()?);
+        let address = options.listener.local_addr()?;
+        let url = credentials.url(address);
         let environment = environment::prepare(&options, &url, &authority.pem())?;
 
         options.listener.set_nonblocking(true)?;
         let listener = TcpListener::from_std(options.listener)?;
-        let forwarder = Forwarder::new(options.guard, options.upstream, options.interceptors);
+        let forwarder = Forwarder::new(options.guard, options.upstream, options.interceptors, options.secrets);
         let gateway = Arc::new(Gateway { credentials, authority, forwarder });
-        Ok(Self { environment, _accepting: AbortOnDropHandle::new(tokio::spawn(listener::accept(listener, gateway))) })
+        Ok(Self {
+            port: address.port(),
+            environment,
+            _accepting: AbortOnDropHandle::new(tokio::spawn(listener::accept(listener, gateway))),
+        })
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
     }
 
     /// The variables that send a client through the proxy and make it trust the run's CA.

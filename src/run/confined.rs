@@ -1,0 +1,64 @@
+//! The part of a run that only a sandboxed one has.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Run, summary};
+use crate::agents::{self, CommandLine};
+use crate::net::Fence;
+use crate::sandbox::{Needs, Sandbox};
+use crate::terminal;
+
+pub struct Confined {
+    pub sandbox: Sandbox,
+    pub fence: Arc<Fence>,
+}
+
+impl Confined {
+    pub fn prepare(run: &Run, dir: &Path) -> miette::Result<Self> {
+        let (config, environment) = (run.guard.config(), &run.environment);
+        let bare = CommandLine { launcher: run.command.launcher.clone(), arguments: Vec::new() };
+        let others = agents::all().into_iter().filter(|agent| agent.name() != run.agent.name());
+        let scripts = run.command.launcher.iter().filter_map(|word| std::path::absolute(word).ok());
+        let programs = scripts.filter(|path| path.is_file()).chain(run.command.locate()).chain(env::current_exe());
+        let sandbox = Sandbox::prepare(Needs {
+            config,
+            environment,
+            dir,
+            programs: programs.collect::<Vec<PathBuf>>(),
+            own: run.agent.footprint(&run.command, environment, dir),
+            others: others.map(|agent| agent.footprint(&bare, environment, dir)).collect(),
+        })?;
+        let fence = Arc::new(Fence::new(config, &run.survey.model_urls, sandbox.inward()));
+        Ok(Self { sandbox, fence })
+    }
+
+    /// Checks the agent's version, and returns its command line such that asking it a question starts it in the sandbox.
+    pub fn open(&mut self, run: &Run, port: u16, variables: &[(String, String)]) -> miette::Result<CommandLine> {
+        let mut launcher = self.sandbox.open(port, variables)?;
+        launcher.extend(run.command.launcher.iter().cloned());
+        let command = CommandLine { launcher, arguments: run.command.arguments.clone() };
+        self.sandbox.notices.extend(run.agent.check_version(&command)?);
+        Ok(command)
+    }
+
+    pub fn seal(&mut self, command: &mut terminal::Command) -> miette::Result<()> {
+        let (spec, variables) = self.sandbox.seal()?;
+        command.env.splice(0..0, variables.into_iter().map(|(name, value)| (name.into(), value.map(OsString::from))));
+        command.sandbox = Some(spec);
+        Ok(())
+    }
+
+    /// Says what the run reached, and what it left behind.
+    pub fn close(self, run: &Run) {
+        let mut traffic = run.guard.traffic();
+        for host in self.fence.refused() {
+            traffic.reached.remove(&host);
+            traffic.refused.insert(host);
+        }
+        summary::hosts(&traffic, |host| run.guard.trajectory().redact(host) == host);
+        self.sandbox.close().iter().for_each(|notice| summary::say(notice));
+    }
+}

@@ -1,0 +1,109 @@
+//! The sandbox's system calls that nix lacks, behind functions that are safe to call.
+#![expect(unsafe_code, reason = "the mount interface, capabilities, seccomp and the time between fork and exec")]
+
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixDatagram;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{fs, io, mem};
+
+use nix::errno::Errno;
+use nix::mount::{MsFlags, mount};
+use nix::sys::signal::{SigHandler, Signal, signal};
+
+/// A copy of the mount at `place` and of those below it, attached nowhere.
+pub fn clone_tree(place: impl AsFd) -> io::Result<OwnedFd> {
+    let flags = libc::OPEN_TREE_CLONE | (libc::O_CLOEXEC | libc::AT_EMPTY_PATH | libc::AT_RECURSIVE) as u32;
+    // SAFETY: the path is a string that outlives the call, and the descriptor that comes back is new.
+    unsafe {
+        let tree = Errno::result(libc::syscall(libc::SYS_open_tree, place.as_fd().as_raw_fd(), c"".as_ptr(), flags))?;
+        Ok(OwnedFd::from_raw_fd(tree as RawFd))
+    }
+}
+
+pub fn attach(tree: OwnedFd, place: OwnedFd) -> io::Result<()> {
+    let (empty, flags) = (c"".as_ptr(), libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH);
+    // SAFETY: both paths are strings that outlive the call.
+    let result =
+        unsafe { libc::syscall(libc::SYS_move_mount, tree.as_raw_fd(), empty, place.as_raw_fd(), empty, flags) };
+    Ok(Errno::result(result).map(drop)?)
+}
+
+/// Sets `MOUNT_ATTR_*` flags on a mount, and if asked on those below it.
+pub fn restrict(mount: impl AsFd, attributes: u64, recursive: bool) -> io::Result<()> {
+    let change = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let (mount, flags) =
+        (mount.as_fd().as_raw_fd(), libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 });
+    // SAFETY: the path and the structure outlive the call, which is given the structure's size.
+    let result =
+        unsafe { libc::syscall(libc::SYS_mount_setattr, mount, c"".as_ptr(), flags, &change, size_of_val(&change)) };
+    Ok(Errno::result(result).map(drop)?)
+}
+
+/// Whether something is mounted at this very place. Only then does the kernel take a change, even an empty one.
+pub fn is_mount(place: OwnedFd) -> io::Result<bool> {
+    match restrict(place, libc::MOUNT_ATTR_NOSUID, false) {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(false),
+        result => result.map(|()| true),
+    }
+}
+
+/// Has the command mount the `/proc` of its own PID namespace, while it still has the capability.
+pub fn mount_proc_in(command: &mut Command) {
+    let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    // SAFETY: `mount` is a plain system call, and nothing is allocated for strings of this kind.
+    unsafe { command.pre_exec(move || Ok(mount(Some(c"proc"), c"/proc", Some(c"proc"), flags, None::<&str>)?)) };
+}
+
+pub fn raise_loopback() -> io::Result<()> {
+    let socket = UnixDatagram::unbound()?;
+    // SAFETY: all zeroes is a valid request, and this `ioctl` reads one.
+    unsafe {
+        let mut request: libc::ifreq = mem::zeroed();
+        request.ifr_name.iter_mut().zip(b"lo").for_each(|(slot, byte)| *slot = *byte as libc::c_char);
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
+        Ok(Errno::result(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)).map(drop)?)
+    }
+}
+
+/// Keeps what this thread starts from ever gaining a capability.
+pub fn empty_bounding_set() -> io::Result<()> {
+    for capability in 0..libc::c_ulong::from(u64::BITS) {
+        // SAFETY: this `prctl` takes no pointer.
+        match Errno::result(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability) }) {
+            Err(Errno::EINVAL) if capability > 0 => break,
+            result => result?,
+        };
+    }
+    Ok(())
+}
+
+/// Filters the system calls of this thread and of what it starts.
+pub fn install_filter(program: &[libc::sock_filter]) -> io::Result<()> {
+    let filter = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
+    // SAFETY: the kernel only reads the program, and no more of it than `len` says.
+    let result = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::c_ulong::from(libc::SECCOMP_MODE_FILTER), &filter) };
+    Ok(Errno::result(result).map(drop)?)
+}
+
+/// Has the kernel reap this process's children, the orphans that it adopts included.
+pub fn reap_automatically() -> io::Result<()> {
+    // SAFETY: "ignore" runs no code of ours.
+    Ok(unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) }.map(drop)?)
+}
+
+/// Keeps inherited directories, sockets and devices from the program: each is a way around the namespaces.
+pub fn withhold_descriptors() -> io::Result<()> {
+    for entry in fs::read_dir("/proc/self/fd")? {
+        let entry = entry?;
+        let is_stream = fs::metadata(entry.path()).is_ok_and(|it| it.is_file() || it.file_type().is_fifo());
+        if let Ok(number @ 3..) = entry.file_name().to_string_lossy().parse::<RawFd>()
+            && !is_stream
+        {
+            // SAFETY: this `fcntl` touches no memory, and closes nothing in this process.
+            Errno::result(unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) })?;
+        }
+    }
+    Ok(())
+}
