@@ -45,9 +45,11 @@ pub enum Status {
 
 pub fn examine(overrides: &Overrides, environment: &Environment) -> Diagnosis {
     let (mut layers, mut settings, mut checks, mut policy_hash) = (Vec::new(), Vec::new(), Vec::new(), None);
+    let mut needs_sandbox = false;
     match Config::load(overrides) {
         Err(report) => checks.push(Check::failed("config", &report)),
         Ok(config) => {
+            needs_sandbox = config.settings.sandbox.enabled;
             (layers, settings) = (settings::layers(&config), settings::in_force(&config));
             match Rulebook::load(config.clone()) {
                 Err(report) => checks.push(Check::failed("policies", &report)),
@@ -60,6 +62,11 @@ pub fn examine(overrides: &Overrides, environment: &Environment) -> Diagnosis {
             checks.extend(services::check(&config, environment));
         }
     }
+    checks.push(match crate::sandbox::probe() {
+        Ok(()) => Check::ok("sandbox", "`--sandbox` works here"),
+        Err(report) if needs_sandbox => Check::failed("sandbox", &report),
+        Err(report) => Check { status: Status::Note, ..Check::failed("sandbox", &report) },
+    });
     checks.extend(agents::check(environment));
     let healthy = checks.iter().all(|check| check.status != Status::Fault);
     Diagnosis { version: env!("CARGO_PKG_VERSION"), healthy, policy_hash, layers, settings, checks }

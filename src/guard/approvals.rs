@@ -1,6 +1,7 @@
 //! Settles an `ask`: by an earlier answer if one covers the call, and otherwise by the user.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -45,10 +46,13 @@ pub enum Answer {
     Deny,
 }
 
+/// Held while a question is up, so that one answer can settle the like calls behind it. It holds the time of a denial.
+type Turn = Mutex<Option<Instant>>;
+
 #[derive(Default)]
 pub struct Approvals {
-    /// Held while a question is up, so that one answer can settle the calls queued behind it.
-    turn: Mutex<()>,
+    /// One for each host or call that is being asked about.
+    turns: Mutex<HashMap<String, Weak<Turn>>>,
     for_run: Mutex<HashSet<Grant>>,
     /// The hosts of approved calls that have not returned, with the call's id. The proxy is about to see them.
     under_way: Mutex<Vec<(Option<String>, Grant)>>,
@@ -71,16 +75,23 @@ impl Approvals {
         };
 
         if !is_covered() {
-            let deadline = Instant::now() + guard.patience();
-            let Some(_turn) = self.turn.try_lock_until(deadline) else { return Outcome::Unanswered };
+            let (arrived, turn) = (Instant::now(), self.turn_for(&scope));
+            let Some(mut denied) = turn.try_lock_for(guard.patience()) else { return Outcome::Unanswered };
+            // A package manager sends dozens of requests at once, and each would be a question.
+            if denied.is_some_and(|denied| denied > arrived) {
+                return Outcome::Declined;
+            }
             if !is_covered() {
                 let call = guard.trajectory.redact(&describe(event)).into_owned();
                 let may_remember = findings.iter().all(|finding| finding.waivable);
                 let request = Request { action: event.action.name(), call, host, findings: &findings, may_remember };
                 let grants = findings.iter().map(|finding| grant(finding));
-                match live.user.approve(&request, deadline.saturating_duration_since(Instant::now())) {
+                match live.user.approve(&request, guard.patience().saturating_sub(arrived.elapsed())) {
                     None => return Outcome::Unanswered,
-                    Some(Answer::Deny) => return Outcome::Declined,
+                    Some(Answer::Deny) => {
+                        *denied = Some(Instant::now());
+                        return Outcome::Declined;
+                    }
                     Some(Answer::Once) => {}
                     Some(Answer::ForRun) => self.for_run.lock().extend(grants),
                     Some(Answer::Always) => {
@@ -103,6 +114,14 @@ impl Approvals {
             let is_prompt = matches!(event.action, Action::Prompt { .. });
             self.under_way.lock().retain(|(id, _)| !is_prompt && id.is_some() && *id != event.call.id);
         }
+    }
+
+    fn turn_for(&self, scope: &str) -> Arc<Turn> {
+        let mut turns = self.turns.lock();
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(scope).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(scope.to_owned(), Arc::downgrade(&turn));
+        turn
     }
 
     fn covers(&self, live: &Live, event: &Event, finding: &Finding, grant: &Grant) -> bool {

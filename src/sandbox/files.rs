@@ -226,9 +226,7 @@ pub fn allow_agent(layout: &mut Layout, footprint: &Footprint, wanted: impl Fn(&
     }
     open(&footprint.state, layout).iter().for_each(|path| layout.allow(path));
     for dir in open(&footprint.scratch, layout) {
-        if dir.is_dir() || !layout.access(&resolve(&dir)).is_real() {
-            layout.set(&dir, Access::Private);
-        }
+        layout.empty(&dir);
     }
     for (file, text) in footprint.copies.iter().filter(|(file, _)| wanted(file)) {
         layout.replace(file, Access::Copy(text.clone()));

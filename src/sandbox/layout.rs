@@ -87,6 +87,15 @@ impl Layout {
         }
     }
 
+    /// Puts a directory there that starts empty and lasts for the run.
+    pub fn empty(&mut self, dir: &Path) {
+        let real = resolve(dir);
+        if self.access(&real).is_real() {
+            self.reserved.hold(&real, true);
+        }
+        self.set_real(real, Access::Private);
+    }
+
     /// Leaves a directory's entries as they are, and keeps new ones for the run only.
     pub fn shadow(&mut self, dir: &Path) {
         let real = resolve(dir);

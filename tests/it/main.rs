@@ -3,6 +3,7 @@
 
 mod support;
 
+mod approvals;
 mod check;
 mod claude;
 mod clients;
@@ -21,4 +22,8 @@ mod proxy;
 mod proxy_limits;
 mod proxy_tunnels;
 mod rollout;
+#[cfg(target_os = "linux")]
+mod sandbox;
 mod spine;
+mod terminal;
+mod terminal_jobs;

@@ -13,8 +13,8 @@ pub const OVERRIDE_FLAGS: [&str; 2] = ["-c", "--config"];
 pub const SYSTEM_DIR: &str = "/etc/codex";
 const DEFAULT_MODEL_URLS: [&str; 2] = ["https://api.openai.com", "https://chatgpt.com"];
 const BASE_URL_VARIABLES: [&str; 3] = ["OPENAI_BASE_URL", "OPENAI_API_BASE", "CODEX_OSS_BASE_URL"];
-/// Where Ollama and LM Studio listen. Only the host matters.
-const LOCAL_MODEL_URL: &str = "http://localhost";
+/// Where Ollama and LM Studio listen.
+const LOCAL_MODEL_URLS: [&str; 2] = ["http://localhost:11434", "http://localhost:1234"];
 
 #[derive(Default)]
 pub struct Config {
@@ -88,7 +88,7 @@ impl Config {
             .chain(["/openai_base_url", "/chatgpt_base_url"].into_iter().flat_map(|key| strings(&own, key)))
             .chain(BASE_URL_VARIABLES.iter().filter_map(|name| environment.get(*name)).map(String::as_str))
             .chain(DEFAULT_MODEL_URLS)
-            .chain(is_local.then_some(LOCAL_MODEL_URL));
+            .chain(LOCAL_MODEL_URLS.into_iter().filter(|_| is_local));
         let model_urls = settings::urls(urls);
         let mcp_servers =
             [http_servers(&own, "/mcp_servers", false), http_servers(&self.project, "/mcp_servers", true)];

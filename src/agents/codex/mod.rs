@@ -1,15 +1,18 @@
 //! OpenAI's Codex CLI.
 
 mod config;
+mod footprint;
 mod launch;
 mod translate;
 
+use std::path::Path;
 use std::sync::OnceLock;
 
 use semver::Version;
 use serde_json::{Value, json};
 
 use super::{Agent, CommandLine, Environment, Launch, Plan, Reply, Ruling, Sighting, Survey, tools, version};
+use crate::sandbox::Footprint;
 use config::Config;
 
 const TESTED: Version = Version::new(0, 177, 3);
@@ -40,6 +43,10 @@ impl Agent for Codex {
 
     fn plan(&self, launch: &Launch<'_>) -> miette::Result<Plan> {
         launch::plan(launch, self.config.get_or_init(|| Config::read(&launch.command.arguments, launch.environment)))
+    }
+
+    fn footprint(&self, command: &CommandLine, environment: &Environment, _: &Path) -> Footprint {
+        footprint::footprint(&Config::read(&command.arguments, environment))
     }
 
     fn can_ignore_workspace(&self) -> bool {

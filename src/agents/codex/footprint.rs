@@ -1,0 +1,36 @@
+//! Codex's files and variables, as the sandbox needs to know them.
+
+use std::path::Path;
+
+use super::config::Config;
+use crate::agents::settings::{entries, strings};
+use crate::sandbox::Footprint;
+
+const KEYS: [&str; 3] = ["OPENAI_API_KEY", "CODEX_API_KEY", "AZURE_OPENAI_API_KEY"];
+const SETTINGS: [&str; 8] =
+    ["config.toml", "hooks.json", ".env", "hooks/", "rules/", "skills/", "plugins/", "packages/"];
+/// Sessions outside the sandbox run what is in these.
+const SCRATCH: [&str; 3] = ["shell_snapshots/", "tmp/", ".tmp/"];
+/// How the names of its state end. Its databases have versions in their names.
+const STATE: [&str; 10] =
+    ["sessions", "log", "memories", "cache", ".sqlite", "-wal", "-shm", ".jsonl", ".json", "installation_id"];
+
+/// Its home is writable, since it keeps databases there. What else the user has put there is not.
+pub fn footprint(config: &Config) -> Footprint {
+    let (home, own) = (&config.home, config.own());
+    let provided = entries(&own, "/model_providers").flat_map(|(_, provider)| strings(provider, "/env_key"));
+    let is_state = |path: &Path| {
+        let name = path.to_string_lossy();
+        STATE.iter().any(|end| name.ends_with(end)) || SCRATCH.iter().any(|scratch| path.ends_with(scratch))
+    };
+    let present = home.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    Footprint {
+        keys: KEYS.into_iter().chain(provided).map(str::to_owned).collect(),
+        state: vec![home.join("")],
+        scratch: SCRATCH.map(|name| home.join(name)).into(),
+        settings: SETTINGS.map(|name| home.join(name)).into_iter().chain(present.filter(|it| !is_state(it))).collect(),
+        workspace_settings: &[".codex/"],
+        logins: vec![home.join("auth.json"), home.join(".credentials.json")],
+        ..Footprint::default()
+    }
+}
