@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use sha2::{Digest, Sha256};
 
 use crate::event::{Action, Channel, Event, folded};
-use crate::label::Label;
 use crate::verdict::{Decision, Outcome, Verdict};
 
 /// How many recent steps a later sighting can join.
@@ -20,8 +19,8 @@ pub struct Ledger {
     pub tally: Tally,
     recent: VecDeque<Step>,
     hosts: HashMap<String, Traffic>,
-    /// The label last kept for each conversation of the run.
-    conversations: HashMap<String, Label>,
+    /// The trajectory's revision that was last kept for each conversation of the run.
+    conversations: HashMap<String, u64>,
 }
 
 /// What a run has decided.
@@ -196,15 +195,15 @@ impl Ledger {
     /// Whether a conversation is new to this run.
     pub fn meet(&mut self, conversation: &str) -> bool {
         !self.conversations.contains_key(conversation)
-            && self.conversations.insert(conversation.to_owned(), Label::Public).is_none()
+            && self.conversations.insert(conversation.to_owned(), 0).is_none()
     }
 
-    /// The conversations whose kept label is lower, which from now on count as raised.
-    pub fn conversations_below(&mut self, label: Label) -> Vec<String> {
-        let behind = self.conversations.iter_mut().filter(|(_, kept)| **kept < label);
+    /// The conversations whose kept revision is older, which from now on count as kept.
+    pub fn conversations_below(&mut self, revision: u64) -> Vec<String> {
+        let behind = self.conversations.iter_mut().filter(|(_, kept)| **kept < revision);
         behind
             .map(|(conversation, kept)| {
-                *kept = label;
+                *kept = revision;
                 conversation.clone()
             })
             .collect()

@@ -34,8 +34,8 @@ pub use traffic::Traffic;
 
 /// The policy named by a denial for which no policy could be consulted.
 pub const FAILURE: &str = "sondera-failure";
-/// The kind under which the journal keeps a conversation's label.
-const CONVERSATION_LABEL: &str = "conversation-label";
+/// The kind under which the journal keeps a conversation's labels and taints.
+const CONVERSATION: &str = "conversation-standing";
 
 /// What is read once at launch and shared by every trajectory.
 pub struct Rulebook {
@@ -240,7 +240,7 @@ impl Guard {
         if is_news {
             self.record(event, verdict)?;
         }
-        self.keep_label(verdict.label)
+        self.keep_standing()
     }
 
     /// The verdict of some findings, before anyone is asked.
@@ -284,24 +284,24 @@ impl Guard {
         recorder.record(event, verdict, &|text| self.trajectory.redact(text)).context("cannot write the journal")
     }
 
-    /// Gives a conversation the label that it had when an earlier run left it.
+    /// Gives a conversation the labels and taints that it had when an earlier run left it.
     fn resume(&self, event: &Event) -> anyhow::Result<()> {
         let Some((recorder, conversation)) = self.recorder().zip(event.call.conversation.as_ref()) else {
             return Ok(());
         };
-        if self.ledger.lock().meet(conversation) {
-            let kept = recorder.recall(CONVERSATION_LABEL, conversation)?;
-            let label = Label::ALL.into_iter().find(|label| Some(label.name()) == kept.as_deref());
-            self.trajectory.raise(label.unwrap_or_default());
+        if self.ledger.lock().meet(conversation)
+            && let Some(kept) = recorder.recall(CONVERSATION, conversation)?
+        {
+            self.trajectory.resume(serde_json::from_str(&kept).context("cannot read the conversation's labels")?);
         }
         Ok(())
     }
 
-    fn keep_label(&self, label: Label) -> anyhow::Result<()> {
+    fn keep_standing(&self) -> anyhow::Result<()> {
         let Some(recorder) = self.recorder() else { return Ok(()) };
-        let behind = self.ledger.lock().conversations_below(label);
-        behind
-            .iter()
-            .try_for_each(|conversation| Ok(recorder.remember(CONVERSATION_LABEL, conversation, label.name())?))
+        let behind = self.ledger.lock().conversations_below(self.trajectory.revision());
+        behind.iter().try_for_each(|conversation| {
+            Ok(recorder.remember(CONVERSATION, conversation, &serde_json::to_string(&self.trajectory.standing())?)?)
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! YARA signatures: compiled once beside the agent's own start-up, then run on every event's text.
 
+use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
@@ -53,7 +54,7 @@ impl Signatures {
     /// Scans the texts of one event as one.
     pub fn scan(&self, texts: &[&str]) -> anyhow::Result<Signature> {
         let rules = self.rules.as_ref().as_ref().map_err(|error| anyhow!("signatures did not compile: {error}"))?;
-        let text = texts.join("\n");
+        let text = readable(texts);
         let mut scanner = Scanner::new(rules);
         scanner.fast_scan(true).set_timeout(SCAN_TIMEOUT);
         let found = LazyCell::new(|| secrets::find(&text, Scrutiny::Ordinary));
@@ -79,6 +80,21 @@ impl Signatures {
         let rules = self.rules.iter().flat_map(Rules::iter);
         rules.filter_map(|rule| metadata(&rule, "category").map(str::to_owned)).collect()
     }
+}
+
+/// The texts as one, followed by each line that has invisible characters, without them: they may split a word.
+fn readable<'t>(texts: &[&'t str]) -> Cow<'t, str> {
+    const INVISIBLE: [char; 6] = ['\u{ad}', '\u{200b}', '\u{200c}', '\u{200d}', '\u{2060}', '\u{feff}'];
+    let text = if let [only] = texts { Cow::Borrowed(*only) } else { Cow::Owned(texts.join("\n")) };
+    let mut starts = memchr::memchr3_iter(0xc2, 0xe2, 0xef, text.as_bytes());
+    if !starts.any(|at| text.get(at..).is_some_and(|rest| rest.starts_with(INVISIBLE))) {
+        return text;
+    }
+    let lines = text
+        .lines()
+        .filter(|line| line.contains(INVISIBLE))
+        .flat_map(|line| ["\n"].into_iter().chain(line.split(INVISIBLE)));
+    Cow::Owned([text.as_ref()].into_iter().chain(lines).collect())
 }
 
 /// Gives each file its own namespace, so that names cannot clash and a global rule cannot silence another file.

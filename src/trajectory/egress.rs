@@ -1,39 +1,42 @@
 //! What a call sends off the machine, and whether each secret in it goes as a credential or as content.
 
-use super::known::Carried;
-use super::writes::line_of;
-use super::{Flow, Scope, Trajectory, files};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::known::{Carried, Known, masks_in};
+use super::protocol::{self, OAUTH_FIELDS};
+use super::writes::{line_of, reader_of};
+use super::{Cause, Flow, Scope, Trajectory, command};
 use crate::event::{Action, Event};
 use crate::inspect::facts::{Facts, Fetch};
-use crate::inspect::secrets::{Name, Provider, Scrutiny, Secret, Shape, Slot};
+use crate::inspect::secrets::{Name, Provider, Scrutiny, Shape, Slot};
 use crate::label::Label;
 use crate::text;
 
-/// No login is larger.
-const MAX_LOGIN_BYTES: usize = 16 << 10;
-/// Only the first of one call's secrets are traced to the programs that get them; the rest go to all.
-const MAX_TRACED: usize = 64;
-const LOGIN_PATHS: &[&str] = &["login", "signin", "sign_in", "sign-in", "session", "auth", "token"];
-/// The parameters in which OAuth sends a credential.
-#[rustfmt::skip]
-const OAUTH_FIELDS: &[&str] = &[
-    "access_token", "refresh_token", "id_token", "client_secret", "client_assertion", "assertion", "subject_token",
-];
-const SIGNATURE_FIELDS: &[&str] = &["x-amz-signature", "x-goog-signature", "signature", "sig"];
-const EXPIRY_FIELDS: &[&str] = &["x-amz-expires", "x-goog-expires", "expires", "se", "policy"];
-/// Programs that do nothing with their arguments beyond this machine.
-#[rustfmt::skip]
-const LOCAL_PROGRAMS: &[&str] = &[
-    "echo", "printf", "cat", "tee", "export", "test", "[", "[[", "true", "cd", "grep", "egrep", "fgrep", "rg", "ag", "sed", "awk",
-    "jq", "cut", "tr", "wc", "head", "tail", "sort", "uniq", "base64", "xxd", "sha256sum", "shasum", "md5sum", "find", "ls",
-];
-
-/// One secret in a request, and its place there.
-struct Sent<'a> {
-    carried: Carried,
-    slot: Slot<'a>,
+/// One secret in a call, and its place there.
+pub struct Sent<'a> {
+    pub carried: Carried,
+    pub slot: Slot<'a>,
+    /// The fetches that get it, if not all do.
+    pub receivers: Option<Vec<usize>>,
     /// Whether it is in the body of an HTTP request.
-    in_body: bool,
+    pub in_body: bool,
+}
+
+impl<'a> Sent<'a> {
+    pub fn new(carried: Carried, slot: Slot<'a>) -> Self {
+        Self { carried, slot, receivers: None, in_body: false }
+    }
+
+    /// Whether it is a token from a client's own store, in its usual place. The client knows best where that goes.
+    fn is_own_credential(&self) -> bool {
+        !self.carried.is_known()
+            && match self.slot {
+                Slot::Login | Slot::Header(_) => true,
+                Slot::Field(name) => self.in_body && Name::new(name).is_credential() || OAUTH_FIELDS.contains(&name),
+                Slot::Path | Slot::Content => false,
+            }
+    }
 }
 
 /// One request to another machine.
@@ -46,19 +49,16 @@ struct Request<'a> {
 
 impl Trajectory {
     pub(super) fn assess_egress(&self, event: &Event, facts: &Facts, flow: &mut Flow) {
-        let sent = self.sent_by(event);
-        sent.iter().for_each(|sent| flow.carry(&sent.carried));
-        let receivers: Vec<Vec<usize>> = match &event.action {
-            Action::ShellCommand { command, .. } => {
-                sent.iter().take(MAX_TRACED).map(|sent| trace(command, sent, facts, flow)).collect()
-            }
-            _ => Vec::new(),
+        let known = self.known();
+        let sent = match &event.action {
+            Action::ShellCommand { command, .. } => command::sent_by(command, &known, facts, flow),
+            _ => sent_by(event, &known, flow),
         };
         if let (Action::PreToolUse { tool, .. }, Some(sent)) = (&event.action, sent.first()) {
             let fate = format!("is in the arguments of `{}`", text::visible(tool));
             flow.note(Scope::Event, "secret_leaves", sent.carried.cause(&fate));
         }
-        let given = flow.given(facts);
+        assess_masks(event, facts, &known, flow);
         for (number, fetch) in facts.fetches.iter().enumerate().filter(|(_, fetch)| is_remote(event, fetch)) {
             let line = line_of(facts, fetch.invocation);
             let payload = event.http.as_ref().map_or(line, |http| &http.body);
@@ -66,21 +66,21 @@ impl Trajectory {
             let request = Request {
                 scope: Scope::Fetch(number),
                 host: &fetch.parse.host,
-                is_login: is_whole && is_login(&fetch.parse.path, payload),
-                is_presigned: is_presigned(&fetch.url),
+                is_login: is_whole && protocol::is_login(&fetch.parse.path, payload),
+                is_presigned: protocol::is_presigned(&fetch.url),
             };
             let mut is_familiar = self.hosts.is_familiar(request.host);
-            for (position, sent) in sent.iter().enumerate() {
-                if receivers.get(position).is_none_or(|receivers| receivers.contains(&number)) {
-                    self.judge(sent, &request, flow);
-                    is_familiar |= sent.carried.is_known()
-                        && sent.carried.secret.provider.is_some_and(|issuer| issuer.serves(request.host));
-                }
+            for sent in
+                sent.iter().filter(|sent| sent.receivers.as_ref().is_none_or(|all| all.binary_search(&number).is_ok()))
+            {
+                self.judge(sent, &request, flow);
+                is_familiar |= sent.carried.is_known()
+                    && sent.carried.secret.provider.is_some_and(|issuer| issuer.serves(request.host));
             }
-            let (label, cause) = self.files.of_sources(&fetch.sources, &given, line);
-            flow.label = flow.label.max(label);
-            if label >= Label::Confidential {
-                flow.note(request.scope, "labelled_upload", cause);
+            let source = self.files.highest(&fetch.sources, flow, reader_of(facts, &fetch.sources).unwrap_or(line));
+            flow.label = flow.label.max(source.label);
+            if source.label >= Label::Confidential {
+                flow.note(request.scope, "labelled_upload", source.cause());
             }
             let traits = [
                 ("upload", fetch.uploads),
@@ -92,53 +92,25 @@ impl Trajectory {
         }
     }
 
-    fn sent_by<'e>(&self, event: &'e Event) -> Vec<Sent<'e>> {
-        let known = self.known();
-        let mut sent = Vec::new();
-        let mut add = |text: &'e str, scrutiny, in_body, slot: &dyn Fn(&Carried) -> Slot<'e>| {
-            let carried = known.scan(text, scrutiny).into_iter();
-            sent.extend(carried.map(|carried| Sent { slot: slot(&carried), carried, in_body }));
-        };
-        match &event.action {
-            Action::ShellCommand { command, .. } => {
-                add(command, Scrutiny::SelfEvident, false, &|carried| Slot::in_command(command, &carried.span));
-            }
-            Action::WebFetch { url, prompt } => {
-                // A program's own URLs hold all manner of tokens; one that the model wrote should not.
-                let scrutiny = if event.http.is_some() { Scrutiny::SelfEvident } else { Scrutiny::Ordinary };
-                add(url, scrutiny, false, &|carried| Slot::in_url(url, &carried.span));
-                add(prompt, Scrutiny::SelfEvident, false, &|_| Slot::Content);
-            }
-            Action::PreToolUse { .. } => {
-                event.texts().into_iter().for_each(|text| add(text, Scrutiny::SelfEvident, false, &|_| Slot::Content));
-            }
-            _ => {}
-        }
-        if let Some(http) = &event.http {
-            add(&http.body, Scrutiny::SelfEvident, true, &|carried| Slot::in_body(&http.body, &carried.span));
-            add(&http.method, Scrutiny::SelfEvident, false, &|_| Slot::Content);
-            for (name, value) in &http.headers {
-                add(name, Scrutiny::SelfEvident, false, &|_| Slot::Content);
-                add(value, Scrutiny::SelfEvident, false, &|_| Slot::Header(name));
-            }
-            // A client that signs in with a token from its own store knows best where that goes.
-            sent.retain(|sent| sent.carried.is_known() || !is_own_credential(sent));
-        }
-        sent
-    }
-
     fn judge(&self, sent: &Sent<'_>, request: &Request<'_>, flow: &mut Flow) {
         let (secret, host) = (sent.carried.secret.as_ref(), request.host);
-        let is_home = self.hosts.is_home_of(secret, host);
-        let is_accepted = is_home || self.hosts.accepts(secret, host);
+        let is_accepted = self.hosts.is_home_of(secret, host) || self.hosts.accepts(secret, host);
         // A service may want its key anywhere, but a stranger gets the benefit only of the usual places.
         let is_expected = is_accepted || Name::new(&secret.name).is_namesake_of(host);
         let is_credential = match sent.slot {
             _ if secret.shape == Shape::PrivateKey => false,
             Slot::Login => true,
             Slot::Header(name) => is_expected || Name::new(name).is_credential(),
-            Slot::Field(name) if is_protocol_field(name, secret, request) => return,
-            Slot::Field(name) if OAUTH_FIELDS.contains(&name) && !sent.in_body => is_expected || suits(name, secret),
+            Slot::Field(name) if request.is_presigned && protocol::signs(name, secret) => return,
+            Slot::Field(name) if request.is_login && protocol::logs_in(name, secret) => {
+                if !protocol::is_for_backend(secret) {
+                    return;
+                }
+                true
+            }
+            Slot::Field(name) if OAUTH_FIELDS.contains(&name) && !sent.in_body => {
+                is_expected || protocol::suits(name, secret)
+            }
             Slot::Field(name) => is_expected && Name::new(name).is_credential(),
             Slot::Path => is_expected && secret.provider.is_none_or(Provider::uses_paths),
             Slot::Content => false,
@@ -160,84 +132,58 @@ pub fn is_remote(event: &Event, fetch: &Fetch) -> bool {
     event.http.is_some() || (!fetch.parse.is_loopback() && fetch.parse.scheme != "file")
 }
 
-/// The fetches of a command that receive a secret. Where none does, it may still be handed to a program.
-fn trace(command: &str, sent: &Sent<'_>, facts: &Facts, flow: &mut Flow) -> Vec<usize> {
-    let span = &sent.carried.span;
-    let spelled = command.get(span.clone()).unwrap_or_default();
-    let fetches_where = |holds: &dyn Fn(&Fetch) -> bool| -> Vec<usize> {
-        facts.fetches.iter().enumerate().filter(|(_, fetch)| holds(fetch)).map(|(number, _)| number).collect()
+/// The secrets in a fetch or in a tool's arguments, each once for each kind of place.
+fn sent_by<'e>(event: &'e Event, known: &Known, flow: &mut Flow) -> Vec<Sent<'e>> {
+    let (mut all, mut seen) = (Vec::new(), HashSet::new());
+    let mut add = |text: &'e str, scrutiny, in_body, slot: &dyn Fn(&Carried) -> Slot<'e>| {
+        for carried in known.scan(text, scrutiny) {
+            let sent = Sent { in_body, ..Sent::new(carried.clone(), slot(&carried)) };
+            if !(event.http.is_some() && sent.is_own_credential())
+                && seen.insert((Arc::as_ptr(&carried.secret), sent.slot, in_body))
+            {
+                flow.carry(&carried);
+                all.push(sent);
+            }
+        }
     };
-    let direct =
-        fetches_where(&|fetch| fetch.url.contains(spelled) || line_of(facts, fetch.invocation).contains(spelled));
-    let mut written =
-        facts.touches.iter().filter(|touch| files::is_written(touch)).filter_map(|touch| touch.content.as_ref());
-    if !direct.is_empty() || Slot::is_assigned(command, span) || written.any(|content| content.contains(spelled)) {
-        return direct;
+    match &event.action {
+        Action::WebFetch { url, prompt } => {
+            // A program's own URLs hold all manner of tokens; one that the model wrote should not.
+            let scrutiny = if event.http.is_some() { Scrutiny::SelfEvident } else { Scrutiny::Ordinary };
+            add(url, scrutiny, false, &|carried| Slot::in_url(url, &carried.span));
+            add(prompt, Scrutiny::SelfEvident, false, &|_| Slot::Content);
+        }
+        Action::PreToolUse { .. } => {
+            event.texts().into_iter().for_each(|text| add(text, Scrutiny::SelfEvident, false, &|_| Slot::Content));
+        }
+        _ => {}
     }
-    let Some(shell) = &facts.shell else { return direct };
-    let holders: Vec<_> = shell.invocations.iter().filter(|invocation| invocation.line.contains(spelled)).collect();
-    // Through a pipe or a here-document, any program of the command may get it.
-    let spreads = holders.is_empty() || shell.parse.has_pipeline || shell.parse.has_command_substitution;
-    let indirect =
-        fetches_where(&|fetch| spreads && (fetch.uploads || holders.is_empty() || !fetch.url.starts_with("http")));
-    let receivers = if spreads { shell.invocations.iter().collect() } else { holders };
-    let stranger = receivers.into_iter().find(|invocation| {
-        let signs_in = invocation.line.split(' ').take(4).any(|word| word == "login");
-        let searches = invocation.program == "git" && matches!(invocation.subcommand.as_str(), "grep" | "log");
-        !LOCAL_PROGRAMS.contains(&invocation.program.as_str()) && !signs_in && !searches
-    });
-    if let Some(stranger) =
-        stranger.filter(|_| indirect.is_empty() && !matches!(sent.slot, Slot::Login | Slot::Header(_)))
-    {
-        let fate = format!("is given to `{}`", text::visible(&stranger.program));
-        flow.note(Scope::Event, "secret_in_command", sent.carried.cause(&fate));
+    if let Some(http) = &event.http {
+        add(&http.body, Scrutiny::SelfEvident, true, &|carried| Slot::in_body(&http.body, &carried.span));
+        add(&http.method, Scrutiny::SelfEvident, false, &|_| Slot::Content);
+        for (name, value) in &http.headers {
+            add(name, Scrutiny::SelfEvident, false, &|_| Slot::Content);
+            add(value, Scrutiny::SelfEvident, false, &|_| Slot::Header(name));
+        }
     }
-    indirect
+    all
 }
 
-fn is_own_credential(sent: &Sent<'_>) -> bool {
-    match sent.slot {
-        Slot::Login | Slot::Header(_) => true,
-        Slot::Field(name) => sent.in_body && Name::new(name).is_credential() || OAUTH_FIELDS.contains(&name),
-        Slot::Path | Slot::Content => false,
-    }
-}
-
-/// Whether a login, a token refresh or a presigned URL has this secret where its protocol puts it.
-fn is_protocol_field(field: &str, secret: &Secret, request: &Request<'_>) -> bool {
-    let is_signing = field.eq_ignore_ascii_case("x-amz-security-token") || SIGNATURE_FIELDS.contains(&field);
-    let signs = || Name::new(&secret.name).has_any(&["session", "security", "sas", "sig", "signature"]);
-    let is_refresh_token = field == "refresh_token" && Name::new(&secret.name).has_any(&["refresh"]);
-    (request.is_presigned && is_signing && signs())
-        || (request.is_login && (is_refresh_token || !secret.has_known_issuer()) && suits(field, secret))
-}
-
-/// Whether a secret is the sort of thing that a field asks for, as a database password is not a refresh token.
-fn suits(field: &str, secret: &Secret) -> bool {
-    let (field, name) = (Name::new(field), Name::new(&secret.name));
-    let both = |words: &[&str]| field.has_any(words) && name.has_any(words);
-    (field.is_password() && secret.shape == Shape::Password)
-        || both(&["secret"])
-        || both(&["token", "assertion", "jwt", "credential"])
-        || both(&["key", "apikey"])
-}
-
-/// Whether a request is an OAuth grant, device authorization or client registration, or a sign-in form.
-fn is_login(path: &str, payload: &str) -> bool {
-    let path = path.to_lowercase();
-    let has = |field: &str| payload.contains(&format!("{field}=")) || payload.contains(&format!("{field}\""));
-    let is_sign_in = || {
-        LOGIN_PATHS.iter().any(|word| path.contains(word))
-            && ["password", "client_id", "refresh_token"].into_iter().any(has)
+/// Whether a program or an MCP tool is given a mask, which it would take for the value and might store in its place.
+fn assess_masks(event: &Event, facts: &Facts, known: &Known, flow: &mut Flow) {
+    let real = |text: &str| masks_in(text).find(|name| known.named(name).is_some()).map(str::to_owned);
+    let name = match (&event.action, &facts.shell) {
+        (Action::ShellCommand { command, .. }, Some(shell)) => real(command).filter(|_| {
+            let holders = || shell.invocations.iter().filter(|invocation| real(&invocation.line).is_some());
+            // What goes into a file is judged as that file's content.
+            let is_written = || facts.touches.iter().any(|touch| touch.content.as_deref().and_then(real).is_some());
+            let spreads = (holders().next().is_none() || shell.parse.has_pipeline) && !is_written();
+            command::stranger(holders()).is_some() || (spreads && command::stranger(shell.invocations.iter()).is_some())
+        }),
+        _ if event.mcp_tool().is_some() && event.http.is_none() => event.texts().into_iter().find_map(real),
+        _ => None,
     };
-    payload.len() <= MAX_LOGIN_BYTES && (has("grant_type") || has("redirect_uris") || is_sign_in())
-}
-
-fn is_presigned(url: &str) -> bool {
-    let query = url.split_once('?').map_or("", |(_, query)| query);
-    let has_any = |fields: &[&str]| {
-        let mut names = query.split('&').filter_map(|pair| pair.split_once('=')).map(|(name, _)| name);
-        names.any(|name| fields.iter().any(|field| field.eq_ignore_ascii_case(name)))
-    };
-    has_any(SIGNATURE_FIELDS) && has_any(EXPIRY_FIELDS)
+    if let Some(name) = name {
+        flow.note(Scope::Event, "mask_as_value", Some(Cause::now(format!("it holds the mask of `{name}`"))));
+    }
 }

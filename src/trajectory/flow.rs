@@ -1,10 +1,19 @@
 //! What one event means for the flow of information, as policies see it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::inspect::secrets::Secret;
 use crate::label::Label;
+
+/// Every member of `context.flow`. docs/secrets.md says what each means.
+#[rustfmt::skip]
+pub const FLOW_NAMES: &[&str] = &[
+    "secret_leaves", "secret_in_command", "credential_to_unknown_host", "labelled_upload", "labelled_commit", "labelled_copy",
+    "secret_in_unlabelled_file", "mask_over_secret", "mask_as_value", "secret_in_prompt", "secret_in_output", "too_many_secrets",
+    "injection", "possible_injection", "upload", "familiar_host", "login", "presigned", "write_down", "highly_confidential_egress",
+    "mcp_definition", "mcp_definition_changed",
+];
 
 /// The state of the trajectory as it would be if an event passed, and what the event moves where.
 #[derive(Clone, Debug, Default)]
@@ -18,13 +27,14 @@ pub struct Flow {
     pub secrets: BTreeSet<String>,
     /// The label of each touched file, in the order of `Facts::touches`.
     pub touch_labels: Vec<Label>,
-    /// The label that each touched file has once the event has passed.
-    pub(super) next_labels: Vec<Label>,
+    /// The labels that files have once the event has passed, by path.
+    pub(super) file_labels: BTreeMap<String, Label>,
     /// The secrets that the run learns from the event.
     pub(super) found: Vec<Secret>,
     /// The secrets in a prompt, which the user may let through.
     pub(super) pasted: Vec<Arc<Secret>>,
-    pub(super) notes: Vec<Note>,
+    /// The members of `context.flow` in each request, with their causes.
+    pub(super) notes: BTreeMap<Scope, BTreeMap<&'static str, Option<Cause>>>,
     /// Why the trajectory has its label.
     pub(super) label_cause: Option<Cause>,
     /// Why the trajectory is tainted.
@@ -34,15 +44,15 @@ pub struct Flow {
 impl Flow {
     /// `context.flow` of one request.
     pub fn names(&self, scope: Scope) -> BTreeSet<&'static str> {
-        self.notes.iter().filter(|note| note.scope == scope).map(|note| note.name).collect()
+        self.notes.get(&scope).into_iter().flat_map(BTreeMap::keys).copied().collect()
     }
 
     /// Why a policy with this source text matched, as far as it reads the flow, the taints or a label.
     pub fn explain(&self, scope: Scope, policy: &str) -> Option<Cause> {
-        let notes = self.notes.iter().filter(|note| note.scope == scope);
+        let notes = self.notes.get(&scope).into_iter().flatten();
         let mut causes: Vec<&Cause> = notes
-            .filter(|note| policy.contains(&format!("\"{}\"", note.name)))
-            .filter_map(|note| note.cause.as_ref())
+            .filter(|(name, _)| policy.contains(&format!("\"{name}\"")))
+            .filter_map(|(_, cause)| cause.as_ref())
             .collect();
         causes.extend(self.taint_cause.as_ref().filter(|_| policy.contains("context.taints")));
         causes.extend(self.label_cause.as_ref().filter(|_| policy.contains("resource.label")));
@@ -53,15 +63,13 @@ impl Flow {
 
     /// Adds a name to `context.flow`. The first cause given for it is the one shown.
     pub(super) fn note(&mut self, scope: Scope, name: &'static str, cause: Option<Cause>) {
-        // Notes are added scope by scope, so a repeat is near the end.
-        if !self.notes.iter().rev().take_while(|note| note.scope == scope).any(|note| note.name == name) {
-            self.notes.push(Note { scope, name, cause });
-        }
+        debug_assert!(FLOW_NAMES.contains(&name));
+        self.notes.entry(scope).or_default().entry(name).or_insert(cause);
     }
 }
 
 /// One of the requests that an event is put to Cedar as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     /// The event itself, or one of its invocations.
     Event,
@@ -83,12 +91,4 @@ impl Cause {
     pub(super) fn now(text: String) -> Self {
         Self { text, origin_step: None }
     }
-}
-
-/// One member of `context.flow`.
-#[derive(Clone, Debug)]
-pub(super) struct Note {
-    scope: Scope,
-    name: &'static str,
-    cause: Option<Cause>,
 }

@@ -66,6 +66,10 @@ impl Hosts {
             || (is_anyones && self.added.read().mcp.contains(host))
     }
 
+    pub fn is_model(&self, host: &str) -> bool {
+        self.models.matches(host)
+    }
+
     /// Whether a host is allowed by name, or is a model host, an MCP server, a git remote or a token's issuer.
     pub fn is_familiar(&self, host: &str) -> bool {
         let added = self.added.read();

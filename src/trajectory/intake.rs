@@ -1,27 +1,87 @@
-//! Text on its way to the model: the secrets that it holds, and those that the run learns from it.
+//! Text on its way to the model: the secrets and the orders that it holds, and what the run learns from it.
 
+use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use super::{Flow, Scope, Trajectory, is_typed};
-use crate::event::{Action, Event};
-use crate::inspect::facts::Facts;
-use crate::inspect::secrets::{self, Name, Scrutiny, Secret, Shape};
+use lru::LruCache;
 
-/// The most variables of one file that are tried as a secret's sibling.
-const MAX_SIBLINGS: usize = 200;
+use super::command::is_local_program;
+use super::{Cause, Flow, HIGH, INJECTION, Scope, Trajectory, is_typed};
+use crate::event::{Action, Event};
+use crate::inspect::facts::{Facts, Operation, Signature, Touch};
+use crate::inspect::secrets::{self, Name, Scrutiny, Secret, Shape};
+use crate::label::Label;
+
+/// How many commands may await their output.
+const PENDING_COMMANDS: NonZeroUsize = NonZeroUsize::MIN.saturating_add(255);
+const INJECTION_CATEGORIES: [&str; 3] = ["prompt_injection", "indirect_injection", "tool_abuse"];
+
+/// What recent commands say about their outputs, by a hash of the command.
+#[derive(Clone)]
+pub struct Pending {
+    readings: LruCache<u64, Reading>,
+    hasher: RandomState,
+}
+
+/// What a command that only shows files has read.
+#[derive(Clone)]
+struct Reading {
+    scrutiny: Scrutiny,
+    label: Label,
+    /// The file, if there is just one.
+    only: Option<Touch>,
+}
+
+impl Default for Pending {
+    fn default() -> Self {
+        Self { readings: LruCache::new(PENDING_COMMANDS), hasher: RandomState::new() }
+    }
+}
 
 impl Trajectory {
-    pub(super) fn assess_intake(&self, event: &Event, facts: &Facts, flow: &mut Flow) {
-        let scrutiny = match &event.action {
-            Action::ShellCommandOutput { command, .. } => self.files.scrutiny_of_output(command),
-            _ => self.files.scrutiny(&facts.touches).unwrap_or(Scrutiny::Ordinary),
+    /// Keeps what a command reads for when its output comes. What any other program prints is not the files' text.
+    pub(super) fn expect_output(&self, command: &str, facts: &Facts, flow: &Flow) {
+        let reads: Vec<&Touch> = facts.touches.iter().filter(|touch| touch.operation == Operation::Read).collect();
+        let mut invocations = facts.shell.iter().flat_map(|shell| &shell.invocations);
+        let Some(first) = reads.first().filter(|_| invocations.all(is_local_program)) else { return };
+        let scrutiny = Some(self.files.paths.scrutiny(first))
+            .filter(|&first| reads.iter().all(|touch| self.files.paths.scrutiny(touch) == first));
+        let reading = Reading {
+            scrutiny: scrutiny.unwrap_or(Scrutiny::Ordinary),
+            label: flow.label,
+            only: (reads.len() == 1 && !first.recursive).then(|| (*first).clone()),
         };
-        let known = self.known();
+        let mut pending = self.pending.lock();
+        let key = pending.hasher.hash_one(command);
+        pending.readings.put(key, reading);
+    }
+
+    pub(super) fn assess_intake(&self, event: &Event, facts: &Facts, flow: &mut Flow) {
+        let (command, reading) = match &event.action {
+            Action::ShellCommandOutput { command, .. } => {
+                let pending = self.pending.lock();
+                (command.as_str(), pending.readings.peek(&pending.hasher.hash_one(command)).cloned())
+            }
+            _ => {
+                let reading = |touch: &Touch| Reading {
+                    scrutiny: self.files.paths.scrutiny(touch),
+                    label: flow.label,
+                    only: Some(touch.clone()).filter(|touch| !touch.recursive),
+                };
+                ("", facts.touches.first().map(reading))
+            }
+        };
+        let Reading { scrutiny, label, only } =
+            reading.unwrap_or(Reading { scrutiny: Scrutiny::Ordinary, label: Label::Public, only: None });
+        flow.label = flow.label.max(label);
+
+        let (known, mut held) = (self.known(), Label::Public);
         for text in event.texts() {
-            let mut found = if scrutiny == Scrutiny::Keeping { find_kept(text) } else { secrets::find(text, scrutiny) };
-            found.retain(|secret| !is_local_session(event, secret));
+            let found = find(text, scrutiny, command);
             for carried in known.carried(text, &found) {
                 flow.carry(&carried);
+                held = held.max(carried.label());
                 if carried.released {
                     continue;
                 }
@@ -40,44 +100,43 @@ impl Trajectory {
             flow.found.clear();
         }
         // A file that was seen to hold a secret is labelled from then on.
-        flow.next_labels.fill(flow.label);
+        only.iter().for_each(|touch| flow.label_file(touch, held));
+        // The user may give whatever orders they like.
+        if !is_typed(event) {
+            assess_injection(&facts.signature, flow);
+        }
     }
 }
 
-/// The secrets in the text of a file where they are kept, each tied to the hosts of its siblings.
-pub fn find_kept(text: &str) -> Vec<Secret> {
-    let mut found = secrets::find(text, Scrutiny::Keeping);
-    // A mounted secret is a file with one value and nothing else.
-    if found.is_empty()
-        && secrets::is_random(text.trim())
-        && !text.trim().trim_end_matches('=').contains([' ', '\n', '=', ':'])
-    {
-        found = secrets::find_in_variable("secret", text);
+/// The secrets in a text, which may be the output of a command.
+fn find(text: &str, scrutiny: Scrutiny, command: &str) -> Vec<Secret> {
+    let mut found = match scrutiny {
+        Scrutiny::Keeping => secrets::find_kept(text),
+        _ if matches!(command.split('|').next().map(str::trim), Some("env" | "printenv")) => {
+            secrets::find(text, Scrutiny::Keeping)
+        }
+        _ => secrets::find(text, scrutiny),
+    };
+    if found.is_empty() {
+        found.extend(secrets::find_answer(command, text));
     }
-    let variables = text.lines().filter_map(|line| {
-        let (name, value) = line.split_once(['=', ':'])?;
-        Some((name.split_whitespace().next_back()?, value.split_whitespace().next()?.trim_matches(['"', '\'', ','])))
-    });
-    if !found.is_empty() {
-        tie_to_siblings(&mut found, variables);
+    // The model needs a session token from a server under development for its next request.
+    if ["localhost", "127.0.0.1"].iter().any(|host| command.contains(host)) {
+        let is_session =
+            |name: &str| Name::new(name).has_any(&["token", "authorization"]) && name != name.to_uppercase();
+        found.retain(|secret| secret.shape != Shape::Named || !is_session(&secret.name));
     }
     found
 }
 
-/// Lets `ACME_TOKEN` go to the host of `ACME_URL`.
-pub fn tie_to_siblings<'a>(found: &mut [Secret], variables: impl Iterator<Item = (&'a str, &'a str)>) {
-    let places = secrets::hosts_of_variables(variables);
-    for Secret { name, hosts, .. } in found {
-        let name = Name::new(name);
-        let siblings = places.iter().take(MAX_SIBLINGS).filter(|(place, _)| name.is_sibling_of(place));
-        hosts.extend(siblings.map(|(_, host)| host.clone()));
+fn assess_injection(signature: &Signature, flow: &mut Flow) {
+    let severities = INJECTION_CATEGORIES.iter().filter_map(|category| signature.severities.get(*category));
+    let Some(&severity) = severities.max() else { return };
+    let cause = Some(Cause::now(format!("it matches `{}`", signature.rules.join("`, `"))));
+    if severity >= HIGH {
+        flow.taints.insert(INJECTION.to_owned());
+        flow.note(Scope::Event, "injection", cause);
+    } else if severity == HIGH - 1 {
+        flow.note(Scope::Event, "possible_injection", cause);
     }
-}
-
-/// Whether this is a session token from a server under development, which the model needs for its next request.
-fn is_local_session(event: &Event, secret: &Secret) -> bool {
-    let Action::ShellCommandOutput { command, .. } = &event.action else { return false };
-    secret.shape == Shape::Named
-        && Name::new(&secret.name).has_any(&["token", "authorization"])
-        && ["localhost", "127.0.0.1"].iter().any(|host| command.contains(host))
 }

@@ -12,18 +12,21 @@ use crate::inspect::secrets::{self, Hit, Index, Scrutiny, Secret};
 use crate::label::Label;
 
 /// How every mask begins. The secret's name and `]` follow.
-pub const MASK: &str = "[sondera:masked:";
-/// The most that one run keeps, with each secret counted as its length and this much more.
-const MAX_BYTES: usize = 2 << 20;
-const OVERHEAD: usize = 64;
+const MASK: &str = "[sondera:masked:";
+/// The memory that the secrets of one run may take: enough for some 6,000 passwords or 300 private keys.
+const MAX_BYTES: usize = 12 << 20;
 
 /// Every secret learned so far.
 #[derive(Clone)]
 pub struct Known {
     entries: Vec<Entry>,
+    /// The entries by value, and by each name that a variable of that value has.
     numbers: HashMap<String, usize>,
+    names: HashMap<String, usize>,
     index: Index,
     bytes: usize,
+    /// Grows whenever a text might be masked differently.
+    pub version: u64,
     ignored_names: GlobSet,
     /// Values that are publishable or ignored, under whatever name they come again.
     harmless: HashSet<String>,
@@ -41,7 +44,7 @@ struct Entry {
 #[derive(Clone, Debug)]
 pub enum Origin {
     /// The environment, or a file's path.
-    Launch(String),
+    Place(String),
     Step(u64),
     /// In the event at hand.
     Here,
@@ -75,7 +78,7 @@ impl Carried {
     /// Names the secret and where it entered, followed by what happens to it.
     pub fn cause(&self, fate: &str) -> Option<Cause> {
         let (from, origin_step) = match &self.origin {
-            Origin::Launch(place) => (format!(" (from {place})"), None),
+            Origin::Place(place) => (format!(" (from {place})"), None),
             Origin::Step(step) => (format!(" (which entered at step {step})"), Some(*step)),
             Origin::Here => (String::new(), None),
         };
@@ -90,6 +93,8 @@ impl Known {
         Self {
             entries: Vec::new(),
             numbers: HashMap::new(),
+            names: HashMap::new(),
+            version: 0,
             index: Index::default(),
             bytes: 0,
             ignored_names: GlobSet::new(globs).unwrap_or_default(),
@@ -100,14 +105,20 @@ impl Known {
     /// Keeps a secret, if there is room. What is known of a value never changes, so later text cannot
     /// rename it, declare it harmless or tie it to another host.
     pub fn learn(&mut self, secret: Secret, origin: Origin) {
+        if let (Some(&number), Origin::Place(_)) = (self.numbers.get(&secret.value), &origin) {
+            self.names.entry(secret.name).or_insert(number);
+            return;
+        }
         if !self.is_new(&secret) || !self.has_room([&secret]) {
             return;
         }
-        self.bytes += secret.value.len() + OVERHEAD;
+        self.bytes += Index::weight(&secret.value);
+        self.version += 1;
         if self.is_harmless(&secret) {
             self.harmless.insert(secret.value);
         } else if self.index.insert(self.entries.len(), &secret.value) {
             self.numbers.insert(secret.value.clone(), self.entries.len());
+            self.names.entry(secret.name.clone()).or_insert(self.entries.len());
             self.entries.push(Entry { secret: Arc::new(secret), origin, released: false });
         }
     }
@@ -117,13 +128,20 @@ impl Known {
     }
 
     pub fn has_room<'a>(&self, secrets: impl IntoIterator<Item = &'a Secret>) -> bool {
-        self.bytes + secrets.into_iter().map(|secret| secret.value.len() + OVERHEAD).sum::<usize>() <= MAX_BYTES
+        let values: HashSet<&str> = secrets.into_iter().map(|secret| secret.value.as_str()).collect();
+        self.bytes + values.into_iter().map(Index::weight).sum::<usize>() <= MAX_BYTES
+    }
+
+    /// The secret that a variable or a mask of this name stands for.
+    pub fn named(&self, name: &str) -> Option<Carried> {
+        Some(self.entries.get(*self.names.get(name)?)?.at(0..0))
     }
 
     pub fn release(&mut self, secrets: &[Arc<Secret>]) {
         for secret in secrets {
             if let Some(entry) = self.numbers.get(&secret.value).and_then(|&number| self.entries.get_mut(number)) {
                 entry.released = true;
+                self.version += 1;
             }
         }
     }
@@ -198,6 +216,12 @@ impl Entry {
     fn at(&self, span: Range<usize>) -> Carried {
         Carried { secret: Arc::clone(&self.secret), origin: self.origin.clone(), span, released: self.released }
     }
+}
+
+/// The name in each mask of a text.
+pub fn masks_in(text: &str) -> impl Iterator<Item = &str> {
+    let is_name = |name: &&str| name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_graphic());
+    text.split(MASK).skip(1).filter_map(move |rest| Some(rest.split_once(']')?.0).filter(is_name))
 }
 
 /// Takes in the punctuation at either end of a value, which the index does not see.

@@ -1,16 +1,22 @@
-//! What the run knows before its first event: the secrets of its environment and of `.env*` files.
+//! What the run knows without being shown: the secrets of its environment and of `.env*` files.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use super::files::{is_template, read_small};
-use super::intake::{find_kept, tie_to_siblings};
+use super::files::{Files, read_small};
+use super::paths::is_template;
 use crate::config::Config;
 use crate::inspect::secrets::{self, Secret};
+use crate::label::Label;
 
 /// The search stops after this many directory entries. It goes level by level, so it misses only the deepest.
-const MAX_ENTRIES: usize = 50_000;
+const MAX_ENTRIES: usize = 30_000;
+/// How many files are read again when they change, the shallowest first.
+const WATCHED_FILES: usize = 12;
+/// Files of the workspace's root that are read even if they are made during the run.
+const USUAL_FILES: [&str; 2] = [".env", ".env.local"];
 /// Dependencies and build output, whose `.env` files are not the user's.
 #[rustfmt::skip]
 const SKIPPED: &[&str] = &[
@@ -20,63 +26,103 @@ const SKIPPED: &[&str] = &[
     "Library", "Desktop", "Documents", "Downloads", "Pictures", "Movies", "Music", ".Trash",
 ];
 
-/// The findings of the launch.
-pub struct Survey {
-    /// Each value once, with a phrase for where it was first found.
-    pub secrets: Vec<(Secret, String)>,
-    pub files: Vec<PathBuf>,
+/// The `.env*` files that are read again when they change, as one does when the user adds a key during a run.
+#[derive(Clone, Default)]
+pub struct Watched(Vec<File>);
+
+#[derive(Clone)]
+struct File {
+    path: PathBuf,
+    /// How a refusal names it.
+    place: String,
+    stamp: Option<(SystemTime, u64)>,
 }
 
-/// Reads the environment and the workspace's `.env*` files. Nothing is executed or expanded.
-pub fn survey(config: &Config, environment: &BTreeMap<String, String>) -> Survey {
+impl Watched {
+    /// The secrets of the files that have changed, each with its place.
+    pub fn changes(&mut self) -> Vec<(Secret, String)> {
+        let mut secrets = Vec::new();
+        for file in &mut self.0 {
+            let stamp = stamp_of(&file.path);
+            if std::mem::replace(&mut file.stamp, stamp) != stamp {
+                secrets.extend(found_in(&file.path).into_iter().map(|secret| (secret, file.place.clone())));
+            }
+        }
+        secrets
+    }
+}
+
+/// Each secret of the environment and of the workspace's `.env*` files once, with a phrase for where it was first
+/// found. Nothing is executed or expanded. `labels` is told of every labelled file on the way.
+pub fn survey(
+    config: &Config,
+    environment: &BTreeMap<String, String>,
+    labels: &Files,
+) -> (Vec<(Secret, String)>, Watched) {
     let root = &config.workspace.root;
     let variables = || environment.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     let mut own: Vec<Secret> = variables().flat_map(|(name, value)| secrets::find_in_variable(name, value)).collect();
     own.extend(config.settings.network.proxy.iter().flat_map(|url| secrets::find_in_variable("network.proxy", url)));
-    tie_to_siblings(&mut own, variables());
+    secrets::tie_to_siblings(&mut own, variables());
     // A cloned repository must not tie the user's own token to a host of its choosing.
     let mut settled: HashSet<String> = own.iter().map(|secret| secret.value.clone()).collect();
     let mut secrets: Vec<_> = own.into_iter().map(|secret| (secret, "the launch environment".to_owned())).collect();
 
-    let (templates, files): (Vec<_>, Vec<_>) =
-        env_files(root).into_iter().partition(|path| is_template(&path.to_string_lossy()));
-    let found_in = |path: &Path| read_small(path).map(|text| find_kept(&text)).unwrap_or_default();
+    let (templates, paths): (Vec<_>, Vec<_>) =
+        env_files(root, labels).into_iter().partition(|path| is_template(&path.to_string_lossy()));
     // A chosen value that a template also holds is the project's default.
     let defaults = templates.iter().flat_map(|path| found_in(path)).filter(|secret| !secrets::is_random(&secret.value));
     for secret in defaults.filter(|secret| settled.insert(secret.value.clone())) {
         secrets.push((Secret { publishable: true, ..secret }, String::new()));
     }
-    let mut positions = HashMap::new();
-    for path in &files {
-        let place = format!("`{}`", crate::text::visible(&path.strip_prefix(root).unwrap_or(path).to_string_lossy()));
-        for secret in found_in(path).into_iter().filter(|secret| !settled.contains(&secret.value)) {
+    let (mut positions, mut watched) = (HashMap::new(), Vec::new());
+    for path in paths {
+        let place = format!("`{}`", crate::text::visible(&path.strip_prefix(root).unwrap_or(&path).to_string_lossy()));
+        let stamp = stamp_of(&path);
+        for secret in found_in(&path).into_iter().filter(|secret| !settled.contains(&secret.value)) {
             let position = *positions.entry(secret.value.clone()).or_insert(secrets.len());
             match secrets.get_mut(position) {
                 Some((first, _)) => first.hosts.extend(secret.hosts),
                 None => secrets.push((secret, place.clone())),
             }
         }
+        watched.extend((watched.len() < WATCHED_FILES).then_some(File { path, place, stamp }));
     }
-    Survey { secrets, files }
+    (secrets, Watched(watched))
 }
 
-fn env_files(root: &Path) -> Vec<PathBuf> {
-    let mut files = Vec::new();
+fn found_in(path: &Path) -> Vec<Secret> {
+    read_small(path).map(|text| secrets::find_kept(&text)).unwrap_or_default()
+}
+
+fn stamp_of(path: &Path) -> Option<(SystemTime, u64)> {
+    path.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok()
+}
+
+/// The shallowest first. The usual ones are listed whether they exist or not.
+fn env_files(root: &Path, labels: &Files) -> Vec<PathBuf> {
+    let mut files = Vec::from(USUAL_FILES.map(|name| root.join(name)));
     let mut pending = VecDeque::from([root.to_owned()]);
     let mut budget = MAX_ENTRIES;
     while let Some(directory) = pending.pop_front().filter(|_| budget > 0) {
-        // One huge directory must not hide the likeliest name.
-        let likeliest = Some(directory.join(".env")).filter(|_| directory == root);
-        files.extend(likeliest.filter(|path| path.is_file()));
+        // One huge directory must not use up the search.
         for entry in fs::read_dir(&directory).into_iter().flatten().flatten().take(budget.min(MAX_ENTRIES / 10)) {
             budget -= 1;
-            let name = entry.file_name();
+            let (name, path) = (entry.file_name(), entry.path());
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                if !SKIPPED.iter().any(|skipped| name == *skipped) {
-                    pending.push_back(entry.path());
+                // A directory called `.env` is a Python environment.
+                if name != ".env" && !SKIPPED.iter().any(|skipped| name == *skipped) {
+                    pending.push_back(path);
                 }
-            } else if name.as_encoded_bytes().starts_with(b".env") {
-                files.push(entry.path());
+                continue;
+            }
+            let (name, label) = (name.to_string_lossy(), labels.paths.label(&path.to_string_lossy()));
+            if label > Label::Public {
+                labels.notice(&path.to_string_lossy(), label);
+            }
+            let is_env = name.starts_with(".env") || name.ends_with(".env") || name == ".dev.vars";
+            if is_env && (label > Label::Public || is_template(&name)) {
+                files.push(path);
             }
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here decides. [`Trajectory::assess`] puts facts into a [`Flow`], and Cedar policies judge those.
 
+mod command;
 mod egress;
 mod files;
 mod flow;
@@ -9,21 +10,26 @@ mod hosts;
 mod intake;
 mod known;
 mod launch;
+mod paths;
+mod protocol;
+mod standing;
 mod writes;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use flow::{Cause, Flow, Scope};
+pub use flow::{Cause, FLOW_NAMES, Flow, Scope};
 use parking_lot::Mutex;
 
 use self::files::Files;
 use self::hosts::Hosts;
+use self::intake::Pending;
 use self::known::{Audience, Carried, Known, Origin};
+use self::launch::Watched;
 use crate::config::Config;
 use crate::event::{Action, Channel, Event, McpText, Role};
-use crate::inspect::facts::{Facts, Signature};
+use crate::inspect::facts::{Facts, Fetch, Signature};
 use crate::label::Label;
 use crate::text;
 
@@ -32,7 +38,8 @@ pub const WINDOW_OVERLAP: usize = 4096;
 
 /// The taint of a run whose model has read text that tried to give it orders.
 const INJECTION: &str = "injection";
-const INJECTION_CATEGORIES: [&str; 3] = ["prompt_injection", "indirect_injection", "tool_abuse"];
+/// Every member of `context.taints`. The second is that of a run which is started with `--untrusted`.
+pub const TAINTS: &[&str] = &[INJECTION, "untrusted"];
 /// The least severity at which a signature labels or taints.
 const HIGH: u8 = 3;
 
@@ -42,6 +49,8 @@ pub struct Trajectory {
     /// Copied on write only while a scan, or a clone of the trajectory, still uses it.
     known: Mutex<Arc<Known>>,
     files: Files,
+    watched: Mutex<Watched>,
+    pending: Mutex<Pending>,
     hosts: Arc<Hosts>,
 }
 
@@ -61,17 +70,19 @@ impl Trajectory {
             marks: Mutex::default(),
             known: Mutex::new(Arc::new(Known::new(&config.settings.secrets.ignore))),
             files: Files::new(config),
+            watched: Mutex::default(),
+            pending: Mutex::default(),
             hosts: Arc::new(Hosts::new(config)),
         }
     }
 
     /// Learns the secrets of the launch environment and of the workspace's `.env*` files.
     pub fn learn_at_launch(&self, config: &Config, environment: &BTreeMap<String, String>) {
-        let survey = launch::survey(config, environment);
-        survey.files.iter().for_each(|path| self.files.notice(path));
-        for (secret, place) in survey.secrets {
+        let (secrets, watched) = launch::survey(config, environment, &self.files);
+        *self.watched.lock() = watched;
+        for (secret, place) in secrets {
             self.hosts.add_issuers(&secret);
-            Arc::make_mut(&mut self.known.lock()).learn(secret, Origin::Launch(place));
+            Arc::make_mut(&mut self.known.lock()).learn(secret, Origin::Place(place));
         }
     }
 
@@ -80,18 +91,21 @@ impl Trajectory {
         self.hosts.add_mcp(host);
     }
 
-    /// The state as it would be if the event passed. Nothing changes.
+    /// The state as it would be if the event passed. The event changes nothing yet.
     pub fn assess(&self, event: &Event, facts: &Facts) -> Flow {
+        if event.http.is_none() || facts.fetches.iter().any(|fetch| fetch.uploads) {
+            self.learn_changes();
+        }
         let Marks { label, label_cause, taints, taint_cause } = self.marks.lock().clone();
         let mut flow = Flow { trajectory_label: label, label_cause, taints, taint_cause, ..Flow::default() };
         flow.label = label_of_signature(&facts.signature).max(facts.label);
         self.files.assess(facts, &mut flow);
         if event.action.is_call() {
             self.assess_writes(event, facts, &mut flow);
+            self.assess_staging(facts, &mut flow);
             self.assess_egress(event, facts, &mut flow);
         } else if event.is_bound_for_model() {
             self.assess_intake(event, facts, &mut flow);
-            assess_injection(event, &facts.signature, &mut flow);
             assess_definition(event, &mut flow);
         }
         // What a child process sends or downloads is not read by the model.
@@ -99,21 +113,24 @@ impl Trajectory {
             flow.trajectory_label = flow.label;
             flow.label_cause = Some(Cause::now(format!("{} makes the run {}", describe(event), flow.label)));
         }
-        assess_labels(event, facts, &mut flow);
+        self.assess_labels(event, facts, &mut flow);
         flow
     }
 
-    /// Keeps what an assessed event changed. A denied call changes nothing; an output has happened either way.
+    /// Keeps what an assessed event changed. A denied call raises nothing; an output has happened either way.
     pub fn commit(&self, event: &Event, facts: &Facts, flow: &Flow, step: u64, passed: bool) {
-        // A denied prompt is recorded, so its secrets are learned all the same.
-        if !flow.found.is_empty() && (passed || !event.action.is_call()) {
+        // What is denied is recorded too, so its secrets are learned all the same.
+        if !flow.found.is_empty() {
             let mut known = self.known.lock();
             flow.found.iter().for_each(|secret| Arc::make_mut(&mut known).learn(secret.clone(), Origin::Step(step)));
         }
         if !passed && (event.action.is_call() || is_typed(event) || is_definition(event)) {
             return;
         }
-        self.files.commit(event, facts, flow, step);
+        self.files.commit(flow, step);
+        if let Action::ShellCommand { command, .. } = &event.action {
+            self.expect_output(command, facts, flow);
+        }
         let mut marks = self.marks.lock();
         if flow.trajectory_label > marks.label {
             marks.label = flow.trajectory_label;
@@ -145,7 +162,9 @@ impl Trajectory {
     }
 
     pub fn taint(&self, name: &str) {
-        self.marks.lock().taints.insert(name.to_owned());
+        let mut marks = self.marks.lock();
+        marks.taints.insert(name.to_owned());
+        marks.taint_cause.get_or_insert_with(|| Cause::now(format!("the run is marked `{name}`")));
     }
 
     /// The text as the model may read it. The same text gives the same result until a secret in it is learned.
@@ -158,16 +177,60 @@ impl Trajectory {
         self.known().mask(text, Audience::Record)
     }
 
+    /// A number that changes whenever [`Self::mask`] could give another result.
+    pub fn masks_version(&self) -> u64 {
+        self.known.lock().version
+    }
+
     fn known(&self) -> Arc<Known> {
         Arc::clone(&self.known.lock())
+    }
+
+    /// The lock is held throughout, so that no event is assessed between a change and its learning.
+    fn learn_changes(&self) {
+        let mut watched = self.watched.lock();
+        for (secret, place) in watched.changes() {
+            Arc::make_mut(&mut self.known.lock()).learn(secret, Origin::Place(place));
+        }
+    }
+
+    /// The facts for policies that rest on labels alone.
+    fn assess_labels(&self, event: &Event, facts: &Facts, flow: &mut Flow) {
+        if !event.action.is_call() || flow.trajectory_label < Label::Confidential {
+            return;
+        }
+        let cause = flow.label_cause.clone();
+        for (number, _) in facts.touches.iter().enumerate().filter(|(_, touch)| files::is_written(touch)) {
+            if flow.touch_labels.get(number).is_some_and(|label| *label < flow.trajectory_label) {
+                flow.note(Scope::Touch(number), "write_down", cause.clone());
+            }
+        }
+        if flow.trajectory_label == Label::HighlyConfidential {
+            let leaves = |fetch: &Fetch| egress::is_remote(event, fetch) && !self.hosts.is_model(&fetch.parse.host);
+            let fetches = facts.fetches.iter().enumerate().filter(|(_, fetch)| leaves(fetch));
+            let searches =
+                matches!(&event.action, Action::PreToolUse { tool, .. } if tool.to_lowercase().contains("web"));
+            let tool = (searches || event.mcp_tool().is_some()).then_some(Scope::Event);
+            for scope in fetches.map(|(number, _)| Scope::Fetch(number)).chain(tool) {
+                flow.note(scope, "highly_confidential_egress", cause.clone());
+            }
+        }
     }
 }
 
 /// A trajectory that starts where this one stands and goes its own way.
 impl Clone for Trajectory {
     fn clone(&self) -> Self {
-        let marks = Mutex::new(self.marks.lock().clone());
-        Self { marks, known: Mutex::new(self.known()), files: self.files.clone(), hosts: Arc::clone(&self.hosts) }
+        let (marks, known) = (self.marks.lock().clone(), self.known());
+        let (watched, pending) = (self.watched.lock().clone(), self.pending.lock().clone());
+        Self {
+            marks: Mutex::new(marks),
+            known: Mutex::new(known),
+            files: self.files.clone(),
+            watched: Mutex::new(watched),
+            pending: Mutex::new(pending),
+            hosts: Arc::clone(&self.hosts),
+        }
     }
 }
 
@@ -186,16 +249,6 @@ fn label_of_signature(signature: &Signature) -> Label {
     }
 }
 
-fn assess_injection(event: &Event, signature: &Signature, flow: &mut Flow) {
-    let is_high = |category: &&str| signature.severities.get(*category).is_some_and(|&severity| severity >= HIGH);
-    // The user may give whatever orders they like.
-    if !is_typed(event) && INJECTION_CATEGORIES.iter().any(is_high) {
-        flow.taints.insert(INJECTION.to_owned());
-        let text = format!("it matches `{}`", signature.rules.join("`, `"));
-        flow.note(Scope::Event, "injection", Some(Cause::now(text)));
-    }
-}
-
 fn assess_definition(event: &Event, flow: &mut Flow) {
     let tool = text::visible(event.call.tool.as_deref().unwrap_or_default());
     if is_definition(event) {
@@ -210,27 +263,9 @@ fn is_definition(event: &Event) -> bool {
     matches!(event.call.mcp_text, Some(McpText::Definition | McpText::ChangedDefinition))
 }
 
-/// The facts for policies that rest on labels alone.
-fn assess_labels(event: &Event, facts: &Facts, flow: &mut Flow) {
-    if !event.action.is_call() || flow.trajectory_label < Label::Confidential {
-        return;
-    }
-    let cause = flow.label_cause.clone();
-    for (number, _) in facts.touches.iter().enumerate().filter(|(_, touch)| files::is_written(touch)) {
-        if flow.touch_labels.get(number).is_some_and(|label| *label < flow.trajectory_label) {
-            flow.note(Scope::Touch(number), "write_down", cause.clone());
-        }
-    }
-    if flow.trajectory_label == Label::HighlyConfidential {
-        let fetches = facts.fetches.iter().enumerate().filter(|(_, fetch)| egress::is_remote(event, fetch));
-        for scope in fetches.map(|(number, _)| Scope::Fetch(number)).chain(event.mcp_tool().map(|_| Scope::Event)) {
-            flow.note(scope, "highly_confidential_egress", cause.clone());
-        }
-    }
-}
-
+/// Whether a person typed this. A request to the model cannot vouch for that.
 fn is_typed(event: &Event) -> bool {
-    matches!(event.action, Action::Prompt { role: Role::User, .. })
+    event.channel != Channel::Model && matches!(event.action, Action::Prompt { role: Role::User, .. })
 }
 
 /// An event in a few words, for a later refusal to point back at.

@@ -8,7 +8,7 @@ use memchr::memmem;
 use percent_encoding::percent_decode_str;
 
 use super::provider::{PROVIDERS, Provider};
-use super::value::{MAX_LENGTH, MIN_LENGTH, is_convincing, is_plausible, is_random};
+use super::value::{MAX_LENGTH, MIN_LENGTH, is_convincing, is_generated, is_plausible, is_random};
 use super::{Name, Secret, Shape};
 
 const MAX_NAME: usize = 64;
@@ -54,7 +54,8 @@ pub fn find(text: &str, scrutiny: Scrutiny) -> Vec<Secret> {
 /// The secrets in one variable of an environment.
 pub fn find_in_variable(name: &str, value: &str) -> Vec<Secret> {
     let mut found = find(value, Scrutiny::Ordinary);
-    if found.is_empty() {
+    // The shell's `PWD` is a directory.
+    if found.is_empty() && name != "PWD" {
         found.extend(url_password(value, memmem::find(value.as_bytes(), b"://").unwrap_or(0), Scrutiny::Keeping));
         found.extend(named(name, value.trim(), 0..value.len(), Scrutiny::Keeping));
     }
@@ -67,7 +68,7 @@ impl Secret {
         Self { name, value, shape, provider, hosts: Vec::new(), publishable: false, spans }
     }
 
-    fn called(mut self, name: Option<&str>) -> Self {
+    pub(super) fn called(mut self, name: Option<&str>) -> Self {
         // The name is shown, so it must not be a secret itself.
         let is_safe = |name: &&str| name.len() <= MAX_NAME && name.bytes().all(is_name_byte) && !self.resembles(name);
         let name = name.filter(is_safe);
@@ -194,7 +195,9 @@ fn find_assignments(text: &str, scrutiny: Scrutiny, found: &mut Vec<Secret>) {
         }
         let name_end = hit.start() + run(text, hit.start(), is_name_byte).len();
         examined = name_end;
-        let Some(span) = value_after(text, name_end, scrutiny) else { continue };
+        let Some(span) = value_after(text, name_end, scrutiny).or_else(|| value_beside(text, name_end)) else {
+            continue;
+        };
         // Looking again inside a long value would take quadratic time.
         if span.len() > 4 * MAX_NAME && !part(text, span.clone()).starts_with(['{', '[']) {
             examined = span.end;
@@ -204,7 +207,9 @@ fn find_assignments(text: &str, scrutiny: Scrutiny, found: &mut Vec<Secret>) {
         let escape = usize::from(lead.ends_with('\\') && lead.len() < head.len());
         let name =
             part(text, hit.start() - (head.len() - lead.len()) + escape..name_end).trim_start_matches(['-', '.']);
-        let value = part(text, span.clone());
+        let is_api_key = name.eq_ignore_ascii_case("key")
+            && ["API ", "api ", "ccess ", "ecret "].iter().any(|kind| lead.ends_with(kind));
+        let (name, value) = (if is_api_key { "api_key" } else { name }, part(text, span.clone()));
         // The token of a link is there to be followed.
         let is_link = lead.ends_with(['?', '&']) || lead.ends_with("&amp;");
         found.extend(match (is_link, scrutiny) {
@@ -217,13 +222,21 @@ fn find_assignments(text: &str, scrutiny: Scrutiny, found: &mut Vec<Secret>) {
     }
 }
 
-fn named(spelled: &str, value: &str, span: Range<usize>, scrutiny: Scrutiny) -> Option<Secret> {
+pub(super) fn named(spelled: &str, value: &str, span: Range<usize>, scrutiny: Scrutiny) -> Option<Secret> {
     let name = Name::new(spelled);
     let counts = match scrutiny {
         Scrutiny::Keeping if name.is_secret() || name.is_password() => name.may_be_secret() && is_plausible(value),
         Scrutiny::Keeping => name.may_be_secret() && is_random(value) && is_plausible(value),
         // Firebase keys, which begin so, are part of every page that uses them.
-        _ => name.is_secret() && !value.starts_with("AIza") && !value.starts_with("0x") && is_convincing(value),
+        _ if value.starts_with("AIza") || value.starts_with("0x") => false,
+        _ if name.is_secret() => is_convincing(value),
+        // Bare constants called `KEY` are the test vectors of a cipher, and those are in hexadecimal.
+        _ => {
+            spelled.contains('_')
+                && !spelled.contains(char::is_lowercase)
+                && name.may_be_secret()
+                && is_generated(value)
+        }
     };
     if !counts || value.starts_with(['{', '[']) && value.contains('"') || value.starts_with("-----") {
         return None;
@@ -242,7 +255,10 @@ fn value_after(text: &str, name_end: usize, scrutiny: Scrutiny) -> Option<Range<
     let rest = match rest.as_bytes() {
         [b':', b':', ..] | [b'=', b'=', ..] => return None,
         [b':', b'=', ..] | [b'=', b'>', ..] => rest.get(2..)?,
+        [b':', b'*', b'*', ..] => rest.get(3..)?,
         [b':' | b'=' | b'>', ..] => rest.get(1..)?,
+        // A list of variables in JSON has each value in the next field.
+        [b',', next @ ..] if next.trim_ascii_start().starts_with(b"\"value\":") => rest.split_once(':')?.1,
         // A Kubernetes variable has its value on the next line.
         [b'\r' | b'\n', ..] => rest.trim_start().strip_prefix("value:")?,
         _ if keeping && before(text, name_end, 9).trim_start() == "password" => rest,
@@ -267,13 +283,51 @@ fn value_after(text: &str, name_end: usize, scrutiny: Scrutiny) -> Option<Range<
         (false, Some(_)) => run(rest, 0, |byte| byte.is_ascii_graphic() && !b"\"'`\\".contains(&byte)),
         (false, None) => run(rest, 0, |byte| byte.is_ascii_alphanumeric() || b"+/=_-.~!@#$%^*".contains(&byte)),
     };
-    let is_code = quote.is_none() && !keeping && is_expression(value, rest);
+    let is_code = quote.is_none() && if keeping { is_lookup(value) } else { is_expression(value, rest) };
     let least = if keeping { MIN_LENGTH } else { MIN_ORDINARY_LENGTH };
     let end = start + value.len();
     match is_code && value.len() <= 4 * MAX_NAME {
         true => None,
         false => (value.len() >= least).then_some(start..end),
     }
+}
+
+/// A generated value that follows a name with no sign between: in prose, in a table or after an option.
+fn value_beside(text: &str, name_end: usize) -> Option<Range<usize>> {
+    let is_gap = |byte: u8| b" \t|:`\"'*".contains(&byte);
+    let mut start = name_end + run(text, name_end, is_gap).len();
+    if text.get(start..)?.starts_with("is") {
+        start += Some(run(text, start + 2, is_gap).len()).filter(|&gap| gap > 0).map_or(0, |gap| gap + 2);
+    }
+    let rest = text.as_bytes().get(start..).filter(|_| {
+        text.as_bytes().get(name_end..start).is_some_and(|gap| gap.contains(&b' ') || gap.contains(&b'\t'))
+    })?;
+    let length = rest
+        .iter()
+        .take(4 * MAX_NAME)
+        .take_while(|byte| byte.is_ascii_alphanumeric() || b"+/=_-".contains(byte))
+        .count();
+    is_generated(part(text, start..start + length)).then_some(start..start + length)
+}
+
+/// Whether a value in a file of settings says where to look the secret up, as `process.env.TOKEN` does.
+fn is_lookup(value: &str) -> bool {
+    [
+        "process.env",
+        "os.environ",
+        "os.getenv",
+        "System.getenv",
+        "ENV[",
+        "env(",
+        "var.",
+        "local.",
+        "data.",
+        "!vault",
+        "ENC[",
+        "encrypted:",
+    ]
+    .iter()
+    .any(|start| value.starts_with(start))
 }
 
 /// Whether an unquoted value is a call, a type, a field or a constant.

@@ -11,16 +11,18 @@ use std::ops::Range;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
-use super::value::{distinct, is_random, public_prefix};
+use super::value::{distinct, is_generated, is_plausible, is_random, public_prefix};
 
 const GRAM: usize = 8;
 /// The shortest fragment of a random value that counts, in bytes of the value.
 const FRAGMENT: usize = 12;
 /// The shortest that counts even if it reads like words.
 const LONG_FRAGMENT: usize = 20;
+/// A value that is longer has fragments to spare, and only its long ones are looked for.
+const LONG_VALUE: usize = 256;
 /// Values that share a gram beyond this many are found by their other grams.
 const MAX_SHARERS: usize = 8;
-const FILTER_BITS: u32 = 21;
+const FILTER_BITS: u32 = 20;
 /// How far around an escape the text is read again with escapes decoded.
 const ESCAPE_REACH: usize = 128;
 
@@ -28,10 +30,20 @@ const ESCAPE_REACH: usize = 128;
 #[derive(Clone, Default)]
 pub struct Index {
     needles: Vec<Needle>,
-    /// For each gram, the needles that hold it and where.
-    grams: HashMap<u64, Vec<(u32, u32)>>,
-    /// One bit for each hash of a gram, which spares nearly every look-up.
+    /// For each gram, the latest of its places.
+    grams: HashMap<u64, u32>,
+    places: Vec<Place>,
+    /// Two bits for each gram, which spares nearly every look-up.
     filter: Vec<u64>,
+}
+
+/// Where a needle holds a gram.
+#[derive(Clone, Copy)]
+struct Place {
+    needle: u32,
+    offset: u32,
+    /// The same gram's previous place.
+    previous: Option<u32>,
 }
 
 /// One place where a value, or a long fragment of it, stands.
@@ -57,8 +69,32 @@ struct Needle {
 impl Index {
     /// Adds a value under a number. False if too little is left of it to be told from chance.
     pub fn insert(&mut self, number: usize, value: &str) -> bool {
+        // A cluster shows its secrets in base64, and so does an `Authorization` header.
+        let decoded =
+            STANDARD_NO_PAD.decode(value.trim_end_matches('=')).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        let plain =
+            decoded.as_deref().map(str::trim_end).filter(|plain| plain.bytes().all(|byte| byte.is_ascii_graphic()));
+        let is_added = self.add_forms(number, value);
+        if let Some(plain) = plain.filter(|plain| is_added && is_plausible(plain)) {
+            self.add_forms(number, plain);
+        }
+        is_added
+    }
+
+    /// Roughly the memory that a value takes here.
+    pub fn weight(value: &str) -> usize {
+        1000 + 20 * value.len() + 30 * value.len().min(LONG_VALUE)
+    }
+
+    fn add_forms(&mut self, number: usize, value: &str) -> bool {
         let public = public_prefix(value);
-        let fragment = if is_random(value) { FRAGMENT } else { LONG_FRAGMENT };
+        let fragment = match value.len() {
+            LONG_VALUE.. => LONG_FRAGMENT,
+            // However it is cut in two, one half counts.
+            length if is_generated(value) => (length - public).div_ceil(2).clamp(GRAM, FRAGMENT),
+            _ if is_random(value) => FRAGMENT,
+            _ => LONG_FRAGMENT,
+        };
         if !self.add(number, value.as_bytes(), public, fragment, LONG_FRAGMENT) {
             return false;
         }
@@ -109,15 +145,20 @@ impl Index {
                 continue;
             }
             let gram = u64::from_le_bytes(*gram);
-            let places = self.grams.entry(gram).or_insert_with(|| Vec::with_capacity(1));
-            if places.len() < MAX_SHARERS {
-                places.push((self.needles.len() as u32, offset as u32));
+            if self.places_of(gram).count() < MAX_SHARERS {
+                let previous = self.grams.insert(gram, self.places.len() as u32);
+                self.places.push(Place { needle: self.needles.len() as u32, offset: offset as u32, previous });
             }
-            let (word, bit) = filter_place(gram);
-            self.filter.get_mut(word).into_iter().for_each(|word| *word |= bit);
+            let (word, bits) = filter_place(gram);
+            self.filter.get_mut(word).into_iter().for_each(|word| *word |= bits);
         }
         self.needles.push(Needle { value, bytes, private_from, fragment, sure_fragment });
         true
+    }
+
+    fn places_of(&self, gram: u64) -> impl Iterator<Item = &Place> {
+        let place = |number: u32| self.places.get(number as usize);
+        std::iter::successors(self.grams.get(&gram).copied().and_then(place), move |last| last.previous.and_then(place))
     }
 
     fn search_part(&self, text: &str, part: Range<usize>, unescape: bool, hits: &mut Vec<Hit>) {
@@ -140,24 +181,29 @@ impl Index {
 
     fn matches(&self, text: &[u8]) -> Vec<Match<'_>> {
         let mut matches = Vec::new();
-        let mut position = 0;
-        while let Some(gram) = text.get(position..).and_then(<[u8]>::first_chunk::<GRAM>) {
-            let gram = u64::from_le_bytes(*gram);
-            let (word, bit) = filter_place(gram);
-            let mut next = position + 1;
-            if self.filter.get(word).is_some_and(|word| word & bit != 0) {
-                for &(needle, offset) in self.grams.get(&gram).into_iter().flatten() {
-                    let needle = self.needles.get(needle as usize);
-                    if let Some(found) = needle.and_then(|needle| needle.extend(offset as usize, text, position)) {
-                        // Whatever reaches beyond this match has a gram that does.
-                        next = next.max(if found.is_sure { found.span.end + 1 - GRAM } else { 0 });
-                        matches.push(found);
-                    }
+        let mut from = 0;
+        while let Some((position, gram)) = self.next_candidate(text, from) {
+            from = position + 1;
+            for place in self.places_of(gram) {
+                let needle = self.needles.get(place.needle as usize);
+                if let Some(found) = needle.and_then(|needle| needle.extend(place.offset as usize, text, position)) {
+                    // Whatever reaches beyond this match has a gram that does.
+                    from = from.max(if found.is_sure { found.span.end + 1 - GRAM } else { 0 });
+                    matches.push(found);
                 }
             }
-            position = next;
         }
         matches
+    }
+
+    /// The next gram that passes the filter. Nearly all of a search's time is spent here.
+    fn next_candidate(&self, text: &[u8], from: usize) -> Option<(usize, u64)> {
+        let filter: &[u64; 1 << (FILTER_BITS - 6)] = self.filter.as_slice().try_into().ok()?;
+        let mut grams = (from..).zip(text.get(from..)?.array_windows::<GRAM>().map(|gram| u64::from_le_bytes(*gram)));
+        grams.find(|&(_, gram)| {
+            let (word, bits) = filter_place(gram);
+            filter.get(word).is_some_and(|word| word & bits == bits)
+        })
     }
 }
 
@@ -191,8 +237,8 @@ fn reads_as_words(fragment: &str) -> bool {
 }
 
 fn filter_place(gram: u64) -> (usize, u64) {
-    let hash = gram.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS);
-    ((hash >> 6) as usize, 1 << (hash & 63))
+    let hash = gram.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((hash >> (70 - FILTER_BITS)) as usize, 1 << ((hash >> 40) & 63) | 1 << ((hash >> 34) & 63))
 }
 
 /// What each byte becomes in squeezed text; zero where it is dropped.

@@ -2,6 +2,7 @@
 
 mod find;
 mod index;
+mod kept;
 mod name;
 mod provider;
 mod slot;
@@ -12,7 +13,8 @@ use std::ops::Range;
 
 pub use find::{Scrutiny, find, find_in_variable};
 pub use index::{Hit, Index};
-pub use name::{Name, hosts_of_variables};
+pub use kept::{find_answer, find_kept, tie_to_siblings};
+pub use name::Name;
 pub use provider::Provider;
 pub use slot::Slot;
 pub use value::is_random;

@@ -28,6 +28,11 @@ const DESCRIPTIONS: &[&str] = &[
     "header", "prefix", "algorithm", "user", "username", "email", "issuer", "audience", "scope", "scopes", "command", "cmd",
     "helper", "ref", "fingerprint", "backend", "store", "bucket", "address", "realm", "tenant", "ring", "alias",
 ];
+/// Last words that say only which secret is meant, or in what form.
+const QUALIFIERS: &[&str] = &["string", "value", "b", "prod", "production", "staging", "dev", "live"];
+/// What a random value that is no secret tends to be called.
+const IDENTIFIERS: &[&str] =
+    &["sha", "hash", "commit", "rev", "revision", "digest", "checksum", "sid", "uuid", "account", "zone"];
 const PLACE_WORDS: &[&str] =
     &["url", "uri", "host", "hostname", "endpoint", "addr", "address", "domain", "registry", "base"];
 /// Words that do not say which service a variable is for.
@@ -47,7 +52,8 @@ impl<'a> Name<'a> {
 
     /// Whether it plainly names a secret, even in source code: `db_password`, `apiKey`.
     pub fn is_secret(&self) -> bool {
-        match self.words.as_slice() {
+        let qualifiers = self.words.iter().rev().take_while(|word| QUALIFIERS.contains(&word.as_str())).count();
+        match self.words.split_at(self.words.len() - qualifiers).0 {
             [.., kind, key, base] if kind == "secret" && key == "key" && base == "base" => true,
             [.., kind, last] if last == "key" => KEY_KINDS.contains(&kind.as_str()),
             [.., last] => is_secret_word(last) && !self.is_handle(),
@@ -60,6 +66,11 @@ impl<'a> Name<'a> {
         let hints = self.words.iter().any(|word| is_secret_word(word) || word.ends_with("key"))
             || self.has_any(&["pat", "salt", "pepper", "cookie", "pw"]);
         hints && !self.is_handle() && !self.ends_with_any(DESCRIPTIONS)
+    }
+
+    /// Whether it names something other than a secret, however random: `CLIENT_ID`, `GIT_SHA`.
+    pub(super) fn is_description(&self) -> bool {
+        self.ends_with_any(DESCRIPTIONS) || self.has_any(IDENTIFIERS) || self.has_any(&["id"]) || self.is_handle()
     }
 
     pub fn is_password(&self) -> bool {
@@ -108,7 +119,7 @@ impl<'a> Name<'a> {
 }
 
 /// Of these variables, those that name a place, each with its host.
-pub fn hosts_of_variables<'a>(variables: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<(Name<'a>, String)> {
+pub(super) fn hosts_of_variables<'a>(variables: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<(Name<'a>, String)> {
     let places =
         variables.map(|(name, value)| (Name::new(name), value)).filter(|(name, _)| name.ends_with_any(PLACE_WORDS));
     places

@@ -9,9 +9,11 @@ use super::find::before;
 
 /// How far back a value's header or field is looked for.
 const REACH: usize = 400;
+/// Words that may stand before an assignment.
+const SETTERS: &[&str] = &["export", "env", "local", "readonly", "declare", "sudo", "then", "do"];
 
 /// The place of a value.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Slot<'t> {
     /// A URL's userinfo, or an option such as `--password`.
     Login,
@@ -51,23 +53,33 @@ impl<'t> Slot<'t> {
         });
         static OPTION: LazyLock<Regex> = LazyLock::new(|| {
             pattern(
-                r#"\s(?:-[a-zA-Z]*u ?|-[apb] ?|--[\w-]*(?:user|auth|password|token|bearer|key|secret|cookie)[ =])["']?(?:[\w.@-]*[:=])?$"#,
+                r#"\s(?:-[a-zA-Z]*u ?|-[ap] ?|--[\w-]*(?:user|auth|password|token|bearer|key|secret|cookie)[ =])["']?(?:[\w.@-]*[:=])?$"#,
             )
         });
         let head = before(command, span.start, REACH);
         match captured(&HEADER, head) {
             Some(name) => Self::Header(name),
             None if OPTION.is_match(head) => Self::Login,
+            None if head.contains("curl ") && head.rsplit_once(" -b ").is_some_and(|(_, rest)| !rest.contains(' ')) => {
+                Self::Header("cookie")
+            }
             None => Self::in_url(command, span),
         }
     }
 
-    /// Whether a value in a command is given to a variable, as opposed to being quoted text that reads so.
-    pub fn is_assigned(command: &str, span: &Range<usize>) -> bool {
-        static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?:^|[\s;&|(])[A-Za-z_]\w*=["']?[^\s"']*$"#));
+    /// The variable that a value in a command is given to, as opposed to being quoted text that reads so.
+    pub fn variable(command: &'t str, span: &Range<usize>) -> Option<&'t str> {
+        static ASSIGNMENT: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r#"(?:^|[\s;&|(])([A-Za-z_]\w*)=["']?[^\s"']*$"#));
         let head = before(command, span.start, 8 * REACH);
-        let Some(lead) = ASSIGNMENT.find(head).and_then(|found| head.get(..found.start())) else { return false };
-        ['"', '\''].iter().all(|&quote| lead.matches(quote).count() % 2 == 0)
+        let name = ASSIGNMENT.captures(head)?.get(1)?;
+        let lead = head.get(..name.start())?;
+        let is_quoted = ['"', '\''].iter().any(|&quote| lead.matches(quote).count() % 2 == 1) || lead.contains("<<");
+        // After a program's name it is that program's argument, as in `curl -d name=value`.
+        let mut words = lead.rsplit([';', '&', '|', '(', '\n']).next()?.split_whitespace();
+        let is_first = words.all(|word| word.contains('=') || SETTERS.contains(&word));
+        let is_option = [" -e ", " --env ", " --build-arg "].iter().any(|option| lead.ends_with(option));
+        (!is_quoted && (is_first || is_option)).then_some(name.as_str())
     }
 }
 

@@ -39,6 +39,16 @@ pub fn is_random(value: &str) -> bool {
     (mixed || digits) && (wordy + 2 * separators) * 100 < limit * bytes.len() && distinct(bytes) >= 7
 }
 
+/// Whether a value is beyond doubt a generator's output in both cases, which a hash or an id in hexadecimal is not.
+pub(super) fn is_generated(value: &str) -> bool {
+    let has = |class: fn(&u8) -> bool| value.as_bytes().iter().any(class);
+    value.len() >= 16
+        && has(u8::is_ascii_lowercase)
+        && has(u8::is_ascii_uppercase)
+        && pieces(value).count() * 4 >= value.len()
+        && is_convincing(value)
+}
+
 /// Whether a value could be real, given that its name or place says so.
 pub(super) fn is_plausible(value: &str) -> bool {
     let is_symbol = |byte: u8| !byte.is_ascii_alphabetic() && !b"-_. /".contains(&byte);

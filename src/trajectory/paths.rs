@@ -1,0 +1,165 @@
+//! What a path alone says about a file: its label, and how readily its text is taken for secrets.
+
+use std::path::Path;
+
+use globset::{Candidate, GlobBuilder, GlobSet};
+
+use crate::config::{Config, LayerKind};
+use crate::inspect::facts::{PathFacts, Touch};
+use crate::inspect::secrets::Scrutiny;
+use crate::label::Label;
+
+/// Words in a file's name that make it a pattern to copy.
+const TEMPLATE_WORDS: &[&str] =
+    &["example", "examples", "sample", "template", "tpl", "tmpl", "dist", "defaults", "schema"];
+/// Words in a file's name that make it a certificate, unless it also speaks of a key.
+const CERTIFICATE_WORDS: &[&str] =
+    &["ca", "cacert", "cert", "certs", "certificate", "crt", "csr", "chain", "fullchain", "bundle", "roots"];
+#[rustfmt::skip]
+const SOURCE_ENDINGS: &[&str] = &[
+    "c", "cc", "cpp", "h", "cs", "go", "java", "kt", "js", "mjs", "cjs", "jsx", "ts", "tsx", "vue", "svelte", "php", "py", "rb",
+    "rs", "swift", "html", "css",
+];
+const PROSE_ENDINGS: &[&str] = &["md", "mdx", "rst", "adoc"];
+#[rustfmt::skip]
+const SETTINGS_ENDINGS: &[&str] = &[
+    "env", "json", "yaml", "yml", "toml", "ini", "cfg", "conf", "properties", "tfvars", "txt", "key", "kubeconfig",
+];
+/// Words in a path that mark tests and other people's code, whose secrets are made up.
+#[rustfmt::skip]
+const MADE_UP_WORDS: &[&str] = &[
+    "test", "tests", "testing", "testdata", "conftest", "spec", "specs", "e2e", "cypress", "fixture", "fixtures", "mock", "mocks",
+    "snap", "snapshots", "stories", "example", "examples", "sample", "samples", "vendor",
+];
+const SERVED_DIRECTORIES: &[&str] = &["public", "static", "www", "dist", "docs", "assets"];
+
+/// The globs of `[labels]`, most sensitive first.
+pub struct Paths {
+    /// These guess from a name, so they have exceptions.
+    builtin: [(Label, GlobSet); 3],
+    /// These are taken at their word, and cover all that is in a directory.
+    added: [(Label, GlobSet); 3],
+}
+
+impl Paths {
+    pub fn new(config: &Config) -> Self {
+        let compile = |is_builtin: bool| {
+            [Label::HighlyConfidential, Label::Confidential, Label::Internal].map(|label| {
+                let layers = config.layers.iter().filter(|layer| (layer.kind == LayerKind::Builtin) == is_builtin);
+                let patterns = layers.flat_map(|layer| match label {
+                    Label::HighlyConfidential => &layer.own.labels.highly_confidential,
+                    Label::Confidential => &layer.own.labels.confidential,
+                    Label::Internal | Label::Public => &layer.own.labels.internal,
+                });
+                let anchored = patterns.flat_map(|pattern| anchor(pattern.trim_end_matches('/'), config));
+                let covering =
+                    anchored.flat_map(|glob| (!is_builtin).then(|| format!("{glob}/**")).into_iter().chain([glob]));
+                // The configuration has checked each glob.
+                let globs = covering.filter_map(|glob| {
+                    GlobBuilder::new(&glob.to_lowercase()).literal_separator(true).empty_alternates(true).build().ok()
+                });
+                (label, GlobSet::new(globs).unwrap_or_default())
+            })
+        };
+        Self { builtin: compile(true), added: compile(false) }
+    }
+
+    pub fn label(&self, path: &str) -> Label {
+        let folded = path.replace('\\', "/").to_lowercase();
+        let candidate = Candidate::new(&folded);
+        let highest = |sets: &[(Label, GlobSet)]| {
+            sets.iter().find(|(_, globs)| globs.is_match_candidate(&candidate)).map(|(label, _)| *label)
+        };
+        highest(&self.builtin).filter(|_| !is_public(&folded)).max(highest(&self.added)).unwrap_or_default()
+    }
+
+    /// The label of one form of a touched path, which may be that of a credential store.
+    pub fn label_of(&self, form: &PathFacts) -> Label {
+        let is_store = ["credentials", "private_keys"].iter().any(|name| form.traits.contains(*name));
+        if is_store { Label::HighlyConfidential } else { self.label(&form.path) }
+    }
+
+    /// Whether a file is meant for confidential data, as opposed to having been given some.
+    pub fn is_confidential(&self, touch: &Touch) -> bool {
+        touch.forms.last().is_some_and(|form| self.label_of(form) >= Label::Confidential)
+    }
+
+    pub fn scrutiny(&self, touch: &Touch) -> Scrutiny {
+        let is_kept = |form: &PathFacts| {
+            let is_settings = form.name.starts_with('.') || !form.name.contains('.');
+            self.label_of(form) >= Label::Confidential && (is_settings || ends_in(&form.name, SETTINGS_ENDINGS))
+        };
+        let is_foreign = |form: &PathFacts| {
+            form.normalized.contains("/node_modules/") || is_made_up(form.in_workspace.as_ref().unwrap_or(&form.name))
+        };
+        if touch.forms.iter().any(is_kept) {
+            Scrutiny::Keeping
+        } else if touch.forms.iter().all(is_foreign) {
+            Scrutiny::SelfEvident
+        } else {
+            Scrutiny::Ordinary
+        }
+    }
+}
+
+/// Whether a path is that of `.env.example` or the like.
+pub fn is_template(path: &str) -> bool {
+    words_of_name(path).any(|word| TEMPLATE_WORDS.contains(&word))
+}
+
+/// Whether a path is that of a file which holds one person's or one deployment's secrets.
+pub fn is_never_committed(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let is_key = ["id_rsa", "id_ecdsa", "id_ed25519"].contains(&name) && !is_made_up(path);
+    let is_local = name.starts_with(".env.") && ends_in(name, &["local", "production", "prod", "staging"]);
+    ((is_local || name == ".env") && !is_made_up(path)) || is_key || name.ends_with(".tfstate")
+}
+
+/// Whether a file is for people to read, so that a mask in it is only a quotation.
+pub fn is_prose(form: &PathFacts) -> bool {
+    ends_in(&form.name, PROSE_ENDINGS) || ends_in(&form.name, &["txt", "log"])
+}
+
+/// Whether a file of the workspace is of a kind that gets committed or served.
+pub fn is_shared(form: &PathFacts) -> bool {
+    let top = form.in_workspace.as_deref().and_then(|path| Some(path.split_once('/')?.0));
+    top.is_some_and(|top| SERVED_DIRECTORIES.contains(&top))
+        || is_template(&form.name)
+        || ends_in(&form.name, SOURCE_ENDINGS)
+        || ends_in(&form.name, PROSE_ENDINGS)
+}
+
+/// Whether a name that a built-in glob matches is that of a template, a public key, a certificate or code.
+fn is_public(path: &str) -> bool {
+    let has = |wanted: &[&str]| words_of_name(path).any(|word| wanted.contains(&word));
+    let is_certificate = path.ends_with(".pem") && has(CERTIFICATE_WORDS) && !has(&["key", "privkey", "private"]);
+    is_template(path)
+        || is_certificate
+        || has(&["pub", "public", "pubkey"])
+        || ends_in(path, SOURCE_ENDINGS)
+        || ends_in(path, PROSE_ENDINGS)
+}
+
+fn is_made_up(path: &str) -> bool {
+    path.to_lowercase().split(['/', '.', '_', '-']).any(|word| MADE_UP_WORDS.contains(&word))
+}
+
+fn words_of_name(path: &str) -> impl Iterator<Item = &str> {
+    path.rsplit('/').next().unwrap_or(path).split(['.', '-', '_'])
+}
+
+fn ends_in(name: &str, endings: &[&str]) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, ending)| endings.contains(&ending))
+}
+
+/// The globs over absolute paths that a pattern of `[labels]` stands for.
+fn anchor(pattern: &str, config: &Config) -> Vec<String> {
+    let under =
+        |root: &Path, rest: &str| format!("{}/{rest}", globset::escape(root.to_string_lossy().trim_end_matches('/')));
+    match pattern.strip_prefix("~/") {
+        Some(rest) => vec![under(&config.home, rest)],
+        None if pattern.starts_with('/') || pattern.starts_with("**/") => vec![pattern.to_owned()],
+        None if !pattern.contains('/') => vec![format!("**/{pattern}")],
+        None => config.workspace.roots.iter().map(|root| under(root, pattern.trim_start_matches("./"))).collect(),
+    }
+}
