@@ -232,6 +232,7 @@ fn widen(text: &str, span: Range<usize>, value: &str) -> Range<usize> {
 }
 
 #[cfg(test)]
+#[expect(clippy::string_slice, reason = "fake secrets are ASCII")]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;

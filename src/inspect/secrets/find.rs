@@ -54,8 +54,7 @@ pub fn find(text: &str, scrutiny: Scrutiny) -> Vec<Secret> {
 /// The secrets in one variable of an environment.
 pub fn find_in_variable(name: &str, value: &str) -> Vec<Secret> {
     let mut found = find(value, Scrutiny::Ordinary);
-    // The shell's `PWD` is a directory.
-    if found.is_empty() && name != "PWD" {
+    if found.is_empty() {
         found.extend(url_password(value, memmem::find(value.as_bytes(), b"://").unwrap_or(0), Scrutiny::Keeping));
         found.extend(named(name, value.trim(), 0..value.len(), Scrutiny::Keeping));
     }

@@ -53,13 +53,15 @@ pub(super) fn is_generated(value: &str) -> bool {
 pub(super) fn is_plausible(value: &str) -> bool {
     let is_symbol = |byte: u8| !byte.is_ascii_alphabetic() && !b"-_. /".contains(&byte);
     let is_path = ["/", "~/", "./", "../"].iter().any(|start| value.starts_with(start));
+    let is_directory = |name: &str| name.len() >= 3 && !name.contains(char::is_numeric) && pieces(name).count() == 1;
     let is_number = value.bytes().all(|byte| !byte.is_ascii_alphabetic() && byte.is_ascii());
     // One or two plain words are likely the project's name, which is everywhere.
     let is_unusual = value.bytes().any(is_symbol) || value.len() >= 20;
     (MIN_LENGTH..=MAX_LENGTH).contains(&value.len())
         && !is_placeholder(value)
         && match is_path {
-            true => is_random(value) && !value.contains('.'),
+            // A key in base64 may begin with a slash too, but not with a directory's name.
+            true => is_generated(value) && !value.contains('.') && !value.split('/').take(2).any(is_directory),
             false => is_random(value) || (is_unusual && (!is_number || value.len() >= 20)),
         }
 }
@@ -181,7 +183,7 @@ mod tests {
     fn defaults_and_placeholders_are_not_plausible_and_chosen_passwords_are() {
         let made_up = "postgres changeme password123 dev-secret-change-in-production your_api_key_here <your-token> \
             ${DB_PASSWORD} $DB_PASSWORD xxxxxxxxxxxxxxxx minioadmin supersecretkey123 myproject 12345678 \
-            /run/secrets/db_password op://vault/item/field P@ssw0rd123 sk-xxxxxxxxxxxxxxxxxxxxxxxx";
+            /run/secrets/db_password /tmp/x8Kd92LmQ7zP3vB1 op://vault/item/field P@ssw0rd123 sk-xxxxxxxxxxxxxxxxxxxxxxxx";
         for value in made_up.split_whitespace() {
             assert!(!is_plausible(value), "{value}");
         }
