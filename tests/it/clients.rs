@@ -85,7 +85,7 @@ fn git_clones_and_pushes() {
     assert_inspected(&world, "https://git.test/repo.git/git-receive-pack");
 }
 
-fn git_backend(root: &Path, request: &Received) -> Response<Body> {
+pub fn git_backend(root: &Path, request: &Received) -> Response<Body> {
     let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
     let header = |name| request.headers.get(name).map_or("", |value| value.to_str().unwrap());
     let mut git = Command::new("git");

@@ -8,6 +8,7 @@ mod check;
 mod claude;
 mod clients;
 mod corporate;
+mod flow;
 mod hooks;
 mod http;
 mod http_websocket;
@@ -24,6 +25,7 @@ mod proxy_tunnels;
 mod rollout;
 #[cfg(target_os = "linux")]
 mod sandbox;
+mod secrets;
 mod spine;
 mod terminal;
 mod terminal_jobs;

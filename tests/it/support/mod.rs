@@ -4,6 +4,7 @@
 mod agents;
 mod browser;
 mod etc;
+mod fake;
 pub mod mcp;
 pub mod model;
 pub mod origin;
@@ -14,6 +15,7 @@ mod world;
 
 pub use agents::Agent;
 pub use browser::Browser;
+pub use fake::fake_secret;
 pub use model::{Model, bash, call};
 pub use tmux::Tmux;
 pub use world::{Ran, Run, World, detach, tool, wait_until};
