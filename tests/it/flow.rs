@@ -112,7 +112,7 @@ fn each_policy_on_labels_alone_is_one_line_away() {
     let modes = "[policy.modes]\nno-egress-once-highly-confidential = \"block\"\nno-write-down = \"ask\"\n";
     world.user_config("sondera.toml", modes);
     assert_eq!(decisions(&world, &events), ["allow", "allow", "allow", "block", "ask", "allow", "allow"]);
-    assert_has!(world.check(&events)[3]["reason"].as_str().unwrap(), "`cat server.key` at step 3");
+    assert_has!(world.check(&events)[3].to_string(), "`cat server.key` at step 3");
 }
 
 #[test]
