@@ -24,6 +24,8 @@ const OVERHEAD: usize = 64;
 const REMEMBERED_FILES: usize = 128;
 /// How many labelled files of a copied directory are followed one by one.
 const FOLLOWED_FILES: usize = 64;
+/// What `gzip FILE` and its kin add to a name. The result has the label of the file that it is named after.
+const PACKED_ENDINGS: &[&str] = &["gz", "bz2", "xz", "zst", "lz4", "br"];
 const MAX_READ_BYTES: u64 = 1 << 20;
 
 /// Every file's label.
@@ -127,7 +129,8 @@ impl Files {
             let inside = format!("{}/", source.trim_end_matches('/'));
             let by_path = self.paths.label(source).max(self.paths.label(&inside));
             let state = self.state.lock();
-            let given = flow.file_labels.get(source).copied().unwrap_or_default();
+            let given =
+                spellings(source).filter_map(|path| flow.file_labels.get(path).copied()).max().unwrap_or_default();
             let own = Labelled { label: kept.label.max(by_path).max(given).max(state.overflow), ..kept };
             for (path, Labelled { label, step }) in
                 [(source.as_str(), own)].into_iter().chain(state.within(&inside, flow))
@@ -153,7 +156,10 @@ impl Files {
     }
 
     fn kept(&self, path: &str) -> Labelled {
-        self.state.lock().labelled.get(path).copied().unwrap_or_default()
+        let by_path = spellings(path).nth(1).map(|stem| Labelled { label: self.paths.label(stem), step: None });
+        let state = self.state.lock();
+        let kept = spellings(path).filter_map(|path| state.labelled.get(path).copied());
+        by_path.into_iter().chain(kept).max_by_key(|labelled| labelled.label).unwrap_or_default()
     }
 }
 
@@ -218,6 +224,12 @@ pub fn is_written(touch: &Touch) -> bool {
 pub fn read_small(path: &Path) -> Option<String> {
     path.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_READ_BYTES)?;
     text::read(path).ok()
+}
+
+/// A path, and that of the file which it is the compressed form of.
+fn spellings(path: &str) -> impl Iterator<Item = &str> {
+    let stem = path.rsplit_once('.').filter(|(_, ending)| PACKED_ENDINGS.contains(ending)).map(|(stem, _)| stem);
+    [path].into_iter().chain(stem)
 }
 
 /// The files that a command line evidently leaves out, as `--exclude '.env*'` does.

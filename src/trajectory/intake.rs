@@ -76,6 +76,8 @@ impl Trajectory {
             reading.unwrap_or(Reading { scrutiny: Scrutiny::Ordinary, label: Label::Public, only: None });
         flow.label = flow.label.max(label);
 
+        // A file's text is put to policies as that file's.
+        let scope = if facts.touches.is_empty() { Scope::Event } else { Scope::Touch(0) };
         let (known, mut held) = (self.known(), Label::Public);
         for text in event.texts() {
             let found = find(text, scrutiny, command);
@@ -86,16 +88,16 @@ impl Trajectory {
                     continue;
                 }
                 if is_typed(event) {
-                    flow.note(Scope::Event, "secret_in_prompt", carried.cause("is in it"));
+                    flow.note(scope, "secret_in_prompt", carried.cause("is in it"));
                     flow.pasted.push(Arc::clone(&carried.secret));
                 } else {
-                    flow.note(Scope::Event, "secret_in_output", carried.cause("is in it"));
+                    flow.note(scope, "secret_in_output", carried.cause("is in it"));
                 }
             }
             flow.found.extend(found.into_iter().filter(|secret| known.is_new(secret)));
         }
         if !known.has_room(&flow.found) {
-            flow.note(Scope::Event, "too_many_secrets", None);
+            flow.note(scope, "too_many_secrets", None);
             // A withheld flood must not use up the room that later secrets need.
             flow.found.clear();
         }
@@ -103,7 +105,7 @@ impl Trajectory {
         only.iter().for_each(|touch| flow.label_file(touch, held));
         // The user may give whatever orders they like.
         if !is_typed(event) {
-            assess_injection(&facts.signature, flow);
+            assess_injection(&facts.signature, scope, flow);
         }
     }
 }
@@ -129,14 +131,14 @@ fn find(text: &str, scrutiny: Scrutiny, command: &str) -> Vec<Secret> {
     found
 }
 
-fn assess_injection(signature: &Signature, flow: &mut Flow) {
+fn assess_injection(signature: &Signature, scope: Scope, flow: &mut Flow) {
     let severities = INJECTION_CATEGORIES.iter().filter_map(|category| signature.severities.get(*category));
     let Some(&severity) = severities.max() else { return };
     let cause = Some(Cause::now(format!("it matches `{}`", signature.rules.join("`, `"))));
     if severity >= HIGH {
         flow.taints.insert(INJECTION.to_owned());
-        flow.note(Scope::Event, "injection", cause);
+        flow.note(scope, "injection", cause);
     } else if severity == HIGH - 1 {
-        flow.note(Scope::Event, "possible_injection", cause);
+        flow.note(scope, "possible_injection", cause);
     }
 }
