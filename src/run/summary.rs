@@ -15,7 +15,8 @@ pub fn opening(agent: &dyn Agent, rulebook: &Rulebook, untrusted: bool, notices:
     let config = &rulebook.config;
     let channels =
         if agent.has_hooks() { "hooks, HTTP, MCP and model traffic" } else { "HTTP and model traffic, no hooks" };
-    let layers: Vec<_> = config.layers.iter().map(|layer| layer.kind.to_string()).collect();
+    let mut layers: Vec<_> = config.layers.iter().map(|layer| layer.kind.to_string()).collect();
+    layers.dedup();
     let sandboxed = if config.settings.sandbox.enabled { ", in a sandbox" } else { "" };
     let distrust = if untrusted { ", with the workspace's settings ignored" } else { "" };
     let (mode, name) = (config.settings.mode, agent.name());

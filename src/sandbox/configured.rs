@@ -15,7 +15,7 @@ use crate::text::visible;
 pub fn apply(layout: &mut Layout, config: &Config, places: &Places<'_>) -> miette::Result<()> {
     let sandbox = &config.settings.sandbox;
     let find = |key, entry: &PathBuf| {
-        let spelled = places.spelled(entry.to_string_lossy().trim_start_matches("unix://"));
+        let spelled = places.spelled(&entry.to_string_lossy());
         let spelled = spelled.ok_or_else(|| miette!("the variable is not set"));
         spelled.and_then(|spelled| real_path(config, &spelled)).map_err(|error| {
             let help = error.help().map_or_else(|| "correct the entry or remove it".into(), |help| help.to_string());

@@ -14,6 +14,7 @@ use super::places::{CACHES, CREDENTIALS, MIXED, Places};
 use super::spec::{Access, id_inside};
 use super::{Footprint, Needs, scrub, sockets};
 use crate::config::{Config, SourceKind};
+use crate::inspect::secrets::Name;
 use crate::text;
 
 /// What NixOS keeps in `/run` for every program.
@@ -131,6 +132,12 @@ impl<'a> Files<'a> {
             stores.extend(places.all(CREDENTIALS));
             places.all(MIXED).iter().for_each(|file| self.scrub(file));
         }
+        // A secret can be given as a file, whose path is then the variable's value.
+        let is_secret = |name: &str| Name::new(name.trim_end_matches("_FILE").trim_end_matches("_PATH")).is_secret();
+        let named =
+            self.needs.environment.iter().filter(|(name, _)| is_secret(name)).map(|(_, path)| PathBuf::from(path));
+        let is_outside = |path: &Path| *self.layout.access(&resolve(path)) == Access::Read;
+        stores.extend(named.filter(|path| path.is_absolute() && path.is_file() && is_outside(path)));
         for store in stores {
             // A store may be made of links into a directory of dotfiles.
             let linked = entries(&store).filter(|entry| entry.is_symlink() && entry.is_file());

@@ -32,6 +32,8 @@ pub const CREDENTIALS: &[&str] = &[
     "~/.config/Bitwarden", "~/.config/Bitwarden CLI", "~/.bitcoin", "~/.ethereum", "~/.electrum", "~/.config/solana", "~/.mozilla",
     "~/.config/mozilla", "~/.thunderbird", "~/.config/google-chrome", "~/.config/chromium", "~/.config/BraveSoftware",
     "~/.config/microsoft-edge", "~/.config/Slack", "~/snap/firefox", "~/snap/chromium", "~/.var/app", "~/.Xauthority", "$XAUTHORITY",
+    // What the earlier steps of a GitHub Actions job exported
+    "$RUNNER_TEMP/_runner_file_commands",
     // Commands, with the tokens that were typed into them
     "~/.bash_history", "~/.zsh_history", "~/.local/share/fish/fish_history", "~/.local/share/atuin", "~/.psql_history",
 ];

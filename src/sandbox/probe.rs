@@ -28,6 +28,9 @@ const SWITCHES: [(&str, &str, &str); 3] = [
          or install the profile in docs/sandbox.md",
     ),
 ];
+#[cfg(not(target_os = "linux"))]
+const GENERAL_REMEDY: &str = "run it in a Linux virtual machine or container, or without the sandbox";
+#[cfg(target_os = "linux")]
 const GENERAL_REMEDY: &str = "the sandbox needs Linux 5.12 or later with user namespaces; start a Docker container with \
      `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`";
 

@@ -126,7 +126,8 @@ impl Bridge {
         if self.display.repaint_is_over(now) {
             self.follow_size()?;
         }
-        if console.has_notices() && self.display.is_at_new_line() && self.pty.is_line_based() {
+        // A job that starts in the background gets the modes of the shell's line editor, which say nothing about it.
+        if console.has_notices() && self.display.is_at_new_line() && (!foreground || self.pty.is_line_based()) {
             self.display.show(console.take_notices().replace('\n', "\r\n").as_bytes(), self.tty.adds_returns());
         }
         Ok(())

@@ -59,7 +59,7 @@ fn an_inline_screen_is_intact_and_output_is_held_while_other_traffic_flows() {
     tmux.press("y");
     tmux.wait_for("asked 200");
     let numbers: String = (1..=50).map(|number| format!("{number}\n")).collect();
-    assert_has!(tmux.history(), &format!("{numbers}other 20000001\nasked 200\n"));
+    assert_has!(tmux.history(), &format!("{numbers}other 2000001\nasked 200\n"));
     assert!(!tmux.history().contains("ask-host"));
 }
 

@@ -29,7 +29,10 @@ pub fn footprint(environment: &Environment, run_dir: &Path) -> Footprint {
     Footprint {
         keys: OTHER_KEYS.into_iter().chain([API_KEY]).map(str::to_owned).collect(),
         // Each of the hosts for updates and telemetry would raise a question.
-        variables: vec![("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")],
+        variables: vec![
+            ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+            ("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1"),
+        ],
         state: within(&STATE),
         shadowed: dir.iter().cloned().collect(),
         scratch: within(&SCRATCH).into_iter().chain([run_dir.join(launch::NESTED)]).collect(),

@@ -27,6 +27,8 @@ pub fn footprint(config: &Config) -> Footprint {
     Footprint {
         keys: KEYS.into_iter().chain(provided).map(str::to_owned).collect(),
         state: vec![home.join("")],
+        // It unpacks its own skills there at each start.
+        shadowed: vec![home.join("skills")],
         scratch: SCRATCH.map(|name| home.join(name)).into(),
         settings: SETTINGS.map(|name| home.join(name)).into_iter().chain(present.filter(|it| !is_state(it))).collect(),
         workspace_settings: &[".codex/"],

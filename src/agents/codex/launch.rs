@@ -65,8 +65,14 @@ pub fn plan(launch: &Launch<'_>, config: &Config) -> miette::Result<Plan> {
         ));
     }
     let settings = if launch.untrusted { config.own() } else { config.effective() };
+    // In the sandbox, looking for updates and fetching the list of plugins would each raise a question.
+    let skips_plugins = launch.sandboxed && entries(&settings, "/plugins").next().is_none();
     let ours = [
-        ("features", Some(json!({"hooks": true}))),
+        (
+            "features",
+            Some(if skips_plugins { json!({"hooks": true, "plugins": false}) } else { json!({"hooks": true}) }),
+        ),
+        ("check_for_update_on_startup", launch.sandboxed.then_some(false.into())),
         ("hooks", Some(hooks(launch, config)?)),
         ("mcp_servers", shims(launch, &settings)),
         ("shell_environment_policy", settings.get("shell_environment_policy").and_then(|given| widened(given, launch))),

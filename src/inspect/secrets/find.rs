@@ -53,6 +53,10 @@ pub fn find(text: &str, scrutiny: Scrutiny) -> Vec<Secret> {
 
 /// The secrets in one variable of an environment.
 pub fn find_in_variable(name: &str, value: &str) -> Vec<Secret> {
+    // The shell's own, which name a directory however random it looks.
+    if matches!(name, "PWD" | "OLDPWD") && value.starts_with('/') {
+        return Vec::new();
+    }
     let mut found = find(value, Scrutiny::Ordinary);
     if found.is_empty() {
         found.extend(url_password(value, memmem::find(value.as_bytes(), b"://").unwrap_or(0), Scrutiny::Keeping));

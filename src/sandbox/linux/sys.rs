@@ -41,12 +41,15 @@ pub fn restrict(mount: impl AsFd, attributes: u64, recursive: bool) -> io::Resul
     Ok(Errno::result(result).map(drop)?)
 }
 
-/// Whether something is mounted at this very place. Only then does the kernel take a change, even an empty one.
+/// Whether something is mounted at this very place.
 pub fn is_mount(place: OwnedFd) -> io::Result<bool> {
-    match restrict(place, libc::MOUNT_ATTR_NOSUID, false) {
-        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(false),
-        result => result.map(|()| true),
-    }
+    const MOUNT_ROOT: u64 = 0x2000;
+    // `struct statx`, which not every C library declares. The second word is `stx_attributes`.
+    let mut status = [0_u64; 32];
+    // SAFETY: the path outlives the call, and the kernel fills the 256 bytes of one `struct statx`.
+    let result =
+        unsafe { libc::syscall(libc::SYS_statx, place.as_raw_fd(), c"".as_ptr(), libc::AT_EMPTY_PATH, 0, &mut status) };
+    Ok(Errno::result(result).map(|_| status[1] & MOUNT_ROOT != 0)?)
 }
 
 /// Has the command mount the `/proc` of its own PID namespace, while it still has the capability.

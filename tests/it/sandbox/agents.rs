@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{USERS, as_user, assert_outcomes, attempts, fake_secret, git};
 use crate::assert_has;
-use crate::support::origin::Origin;
+use crate::support::origin::{Origin, reply};
 use crate::support::{Agent, Model, Run, Tmux, World, bash, call};
 
 const COMMIT: &str = "git add -A && git -c user.name=t -c user.email=t@example.test commit -qm built";
@@ -43,8 +43,9 @@ fn work_confined(agent: Agent, key_variable: &str, state: &str) {
         let model = Model::start([vec![edit], commands.map(|command| agent.shell(command)).into()].concat());
         let mut command = world.agent_with(agent, &model, &["--sandbox"]);
         command.args(agent.headless()).env(key_variable, &key);
-        as_user(&world, user, &command).run().succeeded();
+        let ran = as_user(&world, user, &command).run().succeeded();
 
+        assert!(!ran.stderr.contains("hosts refused") && !ran.stderr.contains("Read-only"), "{}", ran.stderr);
         assert_eq!(git(&world, "show HEAD:built.txt"), "new\n", "{user:?} {:?}", model.results());
         assert_eq!(git(&world, "ls-files"), "build\nbuilt.txt\nmain.js\ntask\n");
         assert_outcomes(&world.read("outcomes"), &[], &impossible);
@@ -87,6 +88,20 @@ fn consent_to_a_key_carries_over_to_its_placeholder_and_a_nested_claude_is_hooke
     Tmux::start(&command).wait_for("done");
     assert!(world.exists("nested") && !world.exists("FORBIDDEN"), "{:?}", model.results());
     assert_eq!(world.read("~/.claude.json"), preferences);
+}
+
+#[test]
+fn claude_code_reads_its_login_and_keeps_the_one_that_it_refreshes() {
+    let (world, [old, new]) = (World::new(), [fake_secret(), fake_secret()]);
+    let scopes = "user:inference user:profile";
+    let tokens = json!({"access_token": new, "refresh_token": fake_secret(), "expires_in": 9000, "scope": scopes});
+    let issuer = Origin::start(move |_| reply("application/json", tokens.to_string()));
+    issuer.install(&world, "allow = ['platform.claude.com']\nno_proxy = ['platform.claude.com']");
+    let login = json!({"accessToken": old, "refreshToken": fake_secret(), "expiresAt": 1, "scopes": Vec::from_iter(scopes.split(' '))});
+    world.write("~/.claude/.credentials.json", json!({"claudeAiOauth": login}).to_string());
+    let model = Model::start([]);
+    world.claude_with(&model, &["--sandbox"]).args(["-p", "go"]).env_remove("ANTHROPIC_AUTH_TOKEN").run().succeeded();
+    assert_has!(world.read("~/.claude/.credentials.json"), &new);
 }
 
 #[test]

@@ -61,6 +61,7 @@ fn other_secrets_and_gits_tokens_are_withheld_unless_passed() {
     git(&world, &format!("config includeIf.gitdir:/.path {}", included.display()));
     git(&world, &format!("remote add origin https://job:{remote}@forge.test/x.git"));
     world.write("~/.npmrc", format!("registry=https://packages.test/\n//packages.test/:_authToken={registry}\n"));
+    let as_file = world.write("~/runner/deploy", &secret);
     let look = || {
         let script =
             "cat /proc/*/environ .git/config ~/runner/* ~/.npmrc $(dirname $SSL_CERT_FILE)/*.json; git config -l";
@@ -69,6 +70,7 @@ fn other_secrets_and_gits_tokens_are_withheld_unless_passed() {
             .env("DEPLOY_TOKEN", &secret)
             .env("INPUTS", format!("[{secret}]"))
             .env("AWS_SECRET_ACCESS_KEY", &signing);
+        command.env("SSH_PRIVATE_KEY", &as_file);
         command.env("GIT_CONFIG_COUNT", "1").env("GIT_CONFIG_KEY_0", "http.extraheader");
         command.env("GIT_CONFIG_VALUE_0", format!("Authorization: Bearer {secret}")).run().succeeded()
     };

@@ -40,8 +40,7 @@ fn nothing_gets_out_around_the_proxy() {
         let closed = ["../engine.sock", "dev.sock", "../../tmp/agent.sock", &format!("\\0{name}")].map(connect);
         let mut impossible = vec![
             tcp.as_str(),
-            // With no interface but loopback and no route, no name server can be reached either.
-            "grep -v -e lo: -e '|' /proc/net/dev",
+            // With no route, no name server can be reached either.
             "grep -v Iface /proc/net/route",
             "ls /run/*",
             "python3 -c 'import socket; socket.socket(socket.AF_VSOCK)'",

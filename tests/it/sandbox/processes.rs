@@ -85,6 +85,17 @@ fn nothing_outlives_a_sondera_that_is_killed_and_the_next_run_tidies_up() {
 }
 
 #[test]
+fn an_idle_sandbox_sleeps() {
+    let world = World::new();
+    let (mut child, pid) = spawn(confined(&world, "touch started; sleep 600"));
+    wait_until("it has started", || world.exists("started"));
+    let states = || Command::new("ps").args(["-L", "-o", "state=", "--ppid", &pid.to_string()]).run().stdout;
+    wait_until("each thread of the monitor sleeps", || states().lines().all(|state| state == "S"));
+    kill(pid, Signal::SIGTERM).unwrap();
+    child.wait().unwrap();
+}
+
+#[test]
 fn the_program_has_its_own_terminal_and_no_other() {
     let world = World::new();
     let tmux = Tmux::start(&confined(&world, "echo $(tty) $(stty size) $(ls /dev/pts) >/dev/tty; read"));
