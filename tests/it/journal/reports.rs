@@ -54,6 +54,7 @@ fn a_run_of_claude_code_writes_each_format_by_its_extension() {
     assert_eq!(column(&sarif_results(&world.read("r.sarif")), "ruleId"), ["block-marker"]);
     assert_eq!(parsed(&world.read("r.json"))["runs"], json!(json_lines(&world, &["runs", "--json"])));
     assert_eq!(printed(&world, &["report", "--format", "json"]), world.read("r.json"));
+    assert_has!(printed(&world, &["replay"]), "nothing would change");
 }
 
 #[test]
