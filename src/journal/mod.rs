@@ -60,10 +60,6 @@ impl Journal {
         path.try_exists().at(&path)?.then(|| Self::open(directory)).transpose()
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     /// Keeps a small fact beyond the run. It is no part of any chain, and retention leaves it.
     pub fn remember(&self, kind: &str, key: &str, value: &str) -> Result<(), Error> {
         let mut insert =

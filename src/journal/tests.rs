@@ -226,7 +226,7 @@ fn size_removes_the_oldest_runs_and_the_file_shrinks() {
     assert_eq!(listed(&journal), [runs[3].as_str(), &runs[2]]);
     assert!(journal.verify(None).unwrap().is_sound());
     journal.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
-    assert!(fs::metadata(journal.path()).unwrap().len() <= limit);
+    assert!(fs::metadata(&journal.path).unwrap().len() <= limit);
 }
 
 #[test]

@@ -23,7 +23,7 @@ use crate::event::Event;
 use crate::guard::{self, Guard, Rulebook};
 use crate::journal::{self, Entry, Journal, Run};
 use crate::label::Label;
-use crate::trajectory::Trajectory;
+use crate::trajectory::{Trajectory, UNTRUSTED};
 use crate::verdict::{Decision, Verdict};
 
 /// On the progress bar, a recorded event weighs as much as this many bytes of a transcript.
@@ -51,14 +51,15 @@ struct Site {
     is_root: bool,
     roots: Vec<PathBuf>,
     model_hosts: Vec<String>,
+    sandbox: bool,
     untrusted: bool,
 }
 
 impl Site {
     fn of(run: &Run) -> Self {
         let info = run.start.info.clone();
-        let journal::RunInfo { workspace: directory, roots, model_hosts, untrusted, .. } = info;
-        Self { directory, is_root: true, roots, model_hosts, untrusted }
+        let journal::RunInfo { workspace: directory, roots, model_hosts, sandbox, untrusted, .. } = info;
+        Self { directory, is_root: true, roots, model_hosts, sandbox, untrusted }
     }
 }
 
@@ -164,12 +165,16 @@ impl<'a> Replay<'a> {
             cwd: site.directory.clone(),
             workspace: site.is_root.then(|| site.directory.clone()),
             extra_roots: site.roots.clone(),
+            sandbox: site.sandbox,
             untrusted: site.untrusted,
             ..self.overrides.clone()
         })?;
         config.settings.network.model_hosts.extend(site.model_hosts.clone()).map_err(|error| miette!("{error}"))?;
         let launch = Trajectory::new(&config);
         launch.learn_at_launch(&config, self.environment);
+        if site.untrusted {
+            launch.taint(UNTRUSTED);
+        }
         Ok((Arc::new(Rulebook::load(config)?), launch))
     }
 }

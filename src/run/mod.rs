@@ -32,7 +32,7 @@ use crate::guard::{Guard, Live, Remembered, Rulebook};
 use crate::journal::{Ending, Journal, RunInfo};
 use crate::net::Upstream;
 use crate::terminal::{self, Console, Exit, LaunchError};
-use crate::trajectory::Trajectory;
+use crate::trajectory::{Trajectory, UNTRUSTED};
 use crate::verdict::Decision;
 use confined::Confined;
 use directory::RunDirectory;
@@ -48,8 +48,6 @@ const MET_FAIL_ON: i32 = 3;
 pub const RUN_VARIABLE: &str = "SONDERA_RUN";
 /// Deciding gets this long beyond a question's wait, and the agent waits this much longer again.
 const HOOK_MARGIN: Duration = Duration::from_secs(30);
-/// The taint with which `--untrusted` starts the trajectory.
-const UNTRUSTED: &str = "untrusted";
 /// Cedar recurses over a policy's expressions.
 const STACK_BYTES: usize = 8 << 20;
 

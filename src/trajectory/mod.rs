@@ -36,6 +36,8 @@ use crate::text;
 /// How many bytes of one window of a body the next must repeat, so that no value hides in the seam.
 pub const WINDOW_OVERLAP: usize = 4096;
 
+/// The taint with which `--untrusted` starts the trajectory.
+pub const UNTRUSTED: &str = "untrusted";
 /// The taint of a run whose model has read text that tried to give it orders.
 const INJECTION: &str = "injection";
 /// Every member of `context.taints`. The second is that of a run which is started with `--untrusted`.

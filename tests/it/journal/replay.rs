@@ -83,6 +83,19 @@ fn an_audited_run_shows_what_enforcing_would_stop_with_its_trajectory() {
 }
 
 #[test]
+fn an_untrusted_run_is_replayed_tainted_and_without_its_projects_layer() {
+    let world = World::new();
+    world.user_config(
+        "policies/a.cedar",
+        forbid("wary", "flag", "ShellCommand", r#"context.taints.contains("untrusted")"#),
+    );
+    world.write(".sondera/policies/a.cedar", forbid_word("ls", "block"));
+    reporting(&world, &["--untrusted"], &[command("ls")]).run().succeeded();
+    assert_eq!(column(&world.log(), "policies"), [json!(["wary"])]);
+    assert_eq!(replayed(&world, &[])["policies"], json!([]));
+}
+
+#[test]
 fn what_was_capped_or_masked_is_named_and_never_passed_off_as_newly_allowed() {
     let (world, secret) = (World::new(), secret());
     let policies = forbid("no-tail", "block", "PreToolUse", r#"context.arguments like "*TAIL*""#)
