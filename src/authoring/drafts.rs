@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::testing::Bench;
 use super::{Outcome, Row, Study, cases, is_error, notional};
-use crate::config::{Config, LayerKind, Overrides, Source, SourceKind};
+use crate::config::{Config, Layer, LayerKind, Overrides, Source, SourceKind};
 use crate::journal::Journal;
 use crate::policy::{self, Engine};
 use crate::text;
@@ -64,17 +64,22 @@ pub(super) fn decide(
     shows_context: bool,
 ) -> miette::Result<Value> {
     let mut layers = Config::load(overrides)?.layers;
-    layers.push(crate::config::Layer::new(LayerKind::Flags, None, drafts.into_iter().map(|draft| draft.0).collect())?);
+    layers.push(Layer::new(LayerKind::Flags, None, drafts.into_iter().map(|draft| draft.0).collect())?);
     let bench = Bench::new(notional(layers)?)?;
     let guard = bench.guard();
     let mut verdicts = Vec::new();
     for (number, fields) in events.into_iter().enumerate() {
         let event = cases::event(fields).map_err(|error| miette!("event {}: {error}", number + 1))?;
-        let mut context = None;
+        let (mut context, mut parts) = (None, None);
         let verdict = guard.decide_observed(&event, |situation| {
             context = shows_context.then(|| bench.rulebook.engine.context_json(situation));
+            parts = shows_context.then(|| bench.rulebook.engine.parts_json(situation));
         });
-        verdicts.push(verdict.summary(context));
+        let mut summary = verdict.summary(context);
+        if let Some((fields, parts)) = summary.as_object_mut().zip(parts) {
+            fields.insert("other_requests".to_owned(), parts.into());
+        }
+        verdicts.push(summary);
     }
     Ok(json!({"verdicts": verdicts}))
 }

@@ -12,6 +12,7 @@ use crate::inspect::signatures::Signatures;
 use crate::label::Label;
 use crate::policy::shape::{Shape, Test};
 use crate::policy::{Catalog, quoted};
+use crate::trajectory::{FLOW_NAMES, TAINTS};
 
 /// The most values that a hint lists.
 const MAX_LISTED: usize = 24;
@@ -28,6 +29,8 @@ impl Vocabulary {
             ("policy.violations", templates.codes.keys().cloned().collect()),
             ("rules", catalog.entries.iter().flat_map(|entry| &entry.rule).map(|rule| rule.name.clone()).collect()),
             ("channel", Channel::value_variants().iter().map(ToString::to_string).collect()),
+            ("flow", set(FLOW_NAMES)),
+            ("taints", set(TAINTS)),
             ("operation", set(&["Read", "Write", "Edit", "Delete"])),
         ]))
     }

@@ -17,7 +17,7 @@ use miette::{IntoDiagnostic, Report, miette};
 
 pub use self::listing::Row;
 pub use self::testing::{Outcome, Test};
-use crate::config::{Config, Layer, LayerKind, Overrides, PROJECT_DIR, Source};
+use crate::config::{Config, Layer, LayerKind, Overrides, PROJECT_DIR, Source, tidy};
 use crate::text;
 
 /// Where examples and cases take place, so that they give the same result on every machine.
@@ -41,7 +41,7 @@ impl Study {
             let real = Config::load(overrides)?;
             return Ok(Self { layers: real.layers.clone(), first: 1, real });
         };
-        let dir = path::absolute(dir).into_diagnostic()?;
+        let dir = tidy(&path::absolute(dir).into_diagnostic()?);
         if is_source_tree(&dir) {
             return Ok(Self {
                 layers: vec![Layer::read(LayerKind::Builtin, &dir)?],
@@ -49,19 +49,18 @@ impl Study {
                 real: Config::load(overrides)?,
             });
         }
-        // A project's layer stays a project's, so naming it does not trust it with the classifier's key.
         let project = match dir.ends_with(PROJECT_DIR) {
             true => dir.parent(),
             false => dir.join(PROJECT_DIR).is_dir().then_some(dir.as_path()),
         };
-        let mut overrides = overrides.clone();
-        let layer = Layer::read(LayerKind::Flags, &dir)?;
-        match project {
-            Some(project) => overrides.workspace = Some(project.to_owned()),
-            None => overrides.config_dirs.push(dir.clone()),
-        }
+        let mut overrides = Overrides { workspace: project.map(Path::to_owned), ..overrides.clone() };
+        // Naming a project or a cloned repository does not trust it with the classifier's key.
+        overrides.config_dirs.extend((project.is_none() && !dir.join(".git").exists()).then(|| dir.clone()));
         let real = Config::load(&overrides)?;
-        let layer = project.and(real.project()).cloned().unwrap_or(layer);
+        let layer = match project.and(real.project()).filter(|_| dir.exists()) {
+            Some(layer) => layer.clone(),
+            None => Layer::read(LayerKind::Flags, &dir)?,
+        };
         if layer.sources.is_empty() {
             let dir = text::visible(&dir.to_string_lossy()).into_owned();
             return Err(miette!(

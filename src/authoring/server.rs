@@ -63,7 +63,7 @@ struct EventArguments {
     policy: Option<String>,
     /// A draft rule to add, as YAML or JSON.
     rule: Option<String>,
-    /// Also return the context that policies were given.
+    /// Also return the context that policies were given, and how it differs for each program, path and URL.
     #[serde(default)]
     context: bool,
 }

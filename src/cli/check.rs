@@ -83,9 +83,11 @@ impl Checker {
     fn command(&mut self, command: String, runs_here: bool) -> miette::Result<u8> {
         let here = std::env::current_dir().into_diagnostic()?.to_string_lossy().into_owned();
         let action = Action::ShellCommand { command, working_dir: runs_here.then_some(here) };
-        let (verdict, context) =
-            self.decide(&Line { event: Event::new(Channel::Hook, action), trajectory: Value::Null });
-        printed(explain(&verdict, context))?;
+        let (engine, mut contexts) = (&self.rulebook.engine, None);
+        let verdict = self.new_guard().decide_observed(&Event::new(Channel::Hook, action), |situation| {
+            contexts = self.shows_context.then(|| (engine.context_json(situation), engine.parts_json(situation)));
+        });
+        printed(explain(&verdict, contexts))?;
         Ok(if verdict.stops() { STOPPED } else { 0 })
     }
 
@@ -141,7 +143,7 @@ impl Checker {
     }
 }
 
-fn explain(verdict: &Verdict, context: Option<Value>) -> io::Result<()> {
+fn explain(verdict: &Verdict, contexts: Option<(Value, Vec<Value>)>) -> io::Result<()> {
     let (colour, meaning) = match verdict.decision {
         Decision::Allow => (AnsiColor::Green, "no policy objects"),
         Decision::Flag => (AnsiColor::Yellow, "it would run, and the model would be told"),
@@ -165,5 +167,7 @@ fn explain(verdict: &Verdict, context: Option<Value>) -> io::Result<()> {
             value.iter().try_for_each(|value| writeln!(out, "  {name:12} {}", text::visible(value)))?;
         }
     }
-    context.iter().try_for_each(|context| writeln!(out, "{context:#}"))
+    let Some((context, parts)) = contexts else { return Ok(()) };
+    writeln!(out, "{context:#}\nEach program, path and URL is put to Cedar too, with these differences:")?;
+    parts.iter().try_for_each(|part| writeln!(out, "{}", text::visible(&part.to_string())))
 }

@@ -22,7 +22,7 @@ pub use hosts::HostList;
 pub use layer::{Layer, LayerKind, PROJECT_DIR};
 pub use problem::{Problem, closest};
 pub use sections::*;
-pub use workspace::Workspace;
+pub use workspace::{Workspace, tidy};
 
 const MANAGED_DIR: &str =
     if cfg!(target_os = "macos") { "/Library/Application Support/sondera" } else { "/etc/sondera" };
@@ -68,7 +68,7 @@ impl Config {
         let (user, data) = (base.config_dir().join("sondera"), data_dir()?);
         let absolute = |path: &Path| {
             let resolved = path::absolute(Path::new(".").join(&overrides.cwd).join(path));
-            resolved.map(|path| workspace::tidy(&path)).into_diagnostic().wrap_err("cannot find the current directory")
+            resolved.map(|path| tidy(&path)).into_diagnostic().wrap_err("cannot find the current directory")
         };
         let start = absolute(overrides.workspace.as_deref().unwrap_or(Path::new(".")))?;
         let mut workspace = Workspace::around(&start, overrides.workspace.is_some(), home);
@@ -172,7 +172,7 @@ impl Config {
         let merge::Merged { settings, origins, notices } = merge::merge(&layers)?;
         for root in &settings.workspace.roots {
             let root = root.strip_prefix("~").map_or_else(|_| workspace.root.join(root), |rest| home.join(rest));
-            workspace.add_root(workspace::tidy(&root));
+            workspace.add_root(tidy(&root));
         }
         Ok(Self { settings, layers, workspace, home, user_dir, data_dir, notices, origins })
     }

@@ -66,7 +66,7 @@ impl Workspace {
 }
 
 /// An absolute path with `.` and `..` erased.
-pub(super) fn tidy(path: &Path) -> PathBuf {
+pub fn tidy(path: &Path) -> PathBuf {
     let mut tidy = PathBuf::new();
     for component in path.components() {
         match component {

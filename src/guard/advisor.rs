@@ -95,7 +95,8 @@ impl Advisor {
         let event = situation.event;
         let asks = self.channels.contains(&event.channel);
         // The model channel sees again what hooks saw, so answers that are already in hand hold there too.
-        if !asks && event.channel != Channel::Model {
+        // A server's definitions come by the hundred while the agent starts.
+        if (!asks && event.channel != Channel::Model) || event.call.mcp_text.is_some() {
             return None;
         }
         let wants_violations = engine.reads_violations(situation);

@@ -145,6 +145,16 @@ impl<'a> Scene<'a> {
         (!covered).then_some(whole).into_iter().chain(urls).chain(paths)
     }
 
+    /// A command's request once for each of its programs.
+    pub fn programs(&self) -> impl Iterator<Item = Request<'a>> + use<'a> {
+        let whole = self.whole();
+        (0..self.invocations().len()).map(move |position| Request {
+            invocation: Some(position),
+            derived: true,
+            ..whole
+        })
+    }
+
     /// The label of the file that a request is about.
     pub fn file_label(&self, request: &Request<'_>) -> Label {
         let flow = self.situation.flow;

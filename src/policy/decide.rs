@@ -81,9 +81,8 @@ impl<'a> Trial<'a> {
             if invocations.is_empty() {
                 each_permitted &= self.consult(request, true)?;
             }
-            for position in 0..invocations.len() {
-                each_permitted &=
-                    self.consult(&Request { invocation: Some(position), derived: true, ..*request }, true)?;
+            for program in self.scene.programs() {
+                each_permitted &= self.consult(&program, true)?;
             }
             permitted |= each_permitted;
         }

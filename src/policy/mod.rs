@@ -27,6 +27,9 @@ use crate::config::Config;
 use crate::trajectory::Scope;
 use crate::verdict::Finding;
 
+/// More would help nobody, and each takes time in proportion to the whole command.
+const MAX_PARTS_SHOWN: usize = 100;
+
 /// The policies of a configuration, ready to decide.
 pub struct Engine {
     catalog: Catalog,
@@ -79,6 +82,19 @@ impl Engine {
         scene.requests().next().map(|request| scene.context(&request).json()).unwrap_or_default()
     }
 
+    /// The event's other requests, one for each program, path and URL: the action, and what differs from the first.
+    pub fn parts_json(&self, situation: &Situation<'_>) -> Vec<serde_json::Value> {
+        let (scene, whole) = (context::Scene::new(self, situation), self.context_json(situation));
+        let part = |request: Request<'_>| {
+            let context = scene.context(&request).json();
+            let differs = |(name, value): &(&String, &_)| *name != "workspace" && whole.get(name) != Some(value);
+            let own =
+                context.as_object().into_iter().flatten().filter(differs).map(|(name, it)| (name.as_str(), it.clone()));
+            [("action", request.action.into())].into_iter().chain(own).collect()
+        };
+        scene.programs().chain(scene.requests().skip(1)).take(MAX_PARTS_SHOWN).map(part).collect()
+    }
+
     /// Whether the rule of this name matches the event, whatever its mode and exemptions, or why it gave up.
     pub fn rule_matches(&self, situation: &Situation<'_>, name: &str) -> Result<bool, String> {
         let matches = rules::Matches::of(&self.catalog, situation);
@@ -104,8 +120,7 @@ impl Engine {
             return !readers.is_empty();
         }
         let scene = context::Scene::new(self, situation);
-        let each_program = (0..scene.invocations().len()).map(|at| Request { invocation: Some(at), ..scene.whole() });
-        scene.requests().chain(each_program).filter(|request| request.action != "Prompt").any(|request| {
+        scene.requests().chain(scene.programs()).filter(|request| request.action != "Prompt").any(|request| {
             let context = scene.context(&request);
             let mut applicable = readers.iter().filter(|entry| entry.policy.applies_to(request.action));
             applicable.any(|entry| index::is_open(&entry.policy.shape, &context))

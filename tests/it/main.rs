@@ -4,9 +4,13 @@
 mod support;
 
 mod approvals;
+mod authoring;
+mod authoring_server;
 mod check;
+mod classifier;
 mod claude;
 mod clients;
+mod context;
 mod corporate;
 mod flow;
 mod hooks;
@@ -14,6 +18,7 @@ mod http;
 mod http_websocket;
 mod journal;
 mod launch;
+mod layers;
 mod mcp;
 mod mcp_claude;
 mod mcp_everything;
@@ -23,6 +28,7 @@ mod proxy;
 mod proxy_limits;
 mod proxy_tunnels;
 mod rollout;
+mod rules;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod secrets;

@@ -1,7 +1,10 @@
 //! The three syntaxes of a rule file, and where a field is in each.
 
+use std::collections::HashSet;
+use std::fmt;
 use std::ops::Range;
 
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use crate::config::{Problem, Source};
@@ -13,12 +16,14 @@ pub(super) fn read(source: &Source) -> Result<Value, Problem> {
         let start = text.split_inclusive('\n').take(number.saturating_sub(1)).map(str::len).sum::<usize>();
         Some(start..start + text.lines().nth(number.saturating_sub(1)).map_or(0, str::len))
     };
-    let invalid = |syntax: &str, span, message: &dyn std::fmt::Display| {
+    let invalid = |syntax: &str, span, message: &dyn fmt::Display| {
         Problem::new(source, span, format!("invalid {syntax}: {message}"))
             .help("docs/policies.md shows a whole rule file")
     };
     match source.name.to_lowercase().rsplit('.').next() {
-        Some("json") => serde_json::from_str(text).map_err(|error| invalid("JSON", line(error.line()), &error)),
+        Some("json") => serde_json::from_str(text)
+            .and_then(|UniqueKeys| serde_json::from_str(text))
+            .map_err(|error| invalid("JSON", line(error.line()), &error)),
         Some("toml") => toml::from_str(text).map_err(|error| invalid("TOML", error.span(), &error.message())),
         _ => {
             // As in YAML 1.2, `no` and `on` are words.
@@ -28,6 +33,47 @@ pub(super) fn read(source: &Source) -> Result<Value, Problem> {
                 invalid("YAML", number.and_then(line), &error)
             })
         }
+    }
+}
+
+/// Any JSON in which no object repeats a key. YAML and TOML refuse that themselves; JSON would keep the last in silence.
+struct UniqueKeys;
+
+impl<'de> Deserialize<'de> for UniqueKeys {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self)
+    }
+}
+
+macro_rules! accept {
+    ($($method:ident($($scalar:ty)?)),*) => {
+        $(fn $method<E>(self $(, _: $scalar)?) -> Result<Self, E> { Ok(self) })*
+    };
+}
+
+impl<'de> Visitor<'de> for UniqueKeys {
+    type Value = Self;
+
+    accept!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(Self) = items.next_element()? {}
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self, A::Error> {
+        let mut keys = HashSet::<String>::new();
+        while let Some(key) = fields.next_key()? {
+            if let Some(key) = keys.replace(key) {
+                return Err(de::Error::custom(format!("`{key}` is given twice")));
+            }
+            let Self = fields.next_value()?;
+        }
+        Ok(self)
     }
 }
 

@@ -203,6 +203,7 @@ impl Call<'_> {
             (Action::FileWrite { content, .. }, _) => Some(content),
             (Action::FileEdit { .. }, _) if full => self.edited.get_or_init(|| self.apply_edit(touch)).as_deref(),
             (Action::FileEdit { content, .. }, _) => Some(content),
+            _ if full && touch.forms.iter().any(|form| form.traits.contains("appended")) => None,
             (_, Operation::Write) => touch.content.as_deref(),
             (_, Operation::Edit) if !full => touch.content.as_deref(),
             _ => None,

@@ -5,6 +5,7 @@ mod agents;
 mod browser;
 mod etc;
 mod fake;
+pub mod layers;
 pub mod mcp;
 pub mod model;
 pub mod origin;
