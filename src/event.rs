@@ -38,6 +38,11 @@ impl Event {
         self.channel != Channel::Http && !self.action.is_call()
     }
 
+    /// Whether this is text that an agent added to a request to its model, such as a file or a reminder.
+    pub fn is_attachment(&self) -> bool {
+        self.channel == Channel::Model && matches!(self.action, Action::Prompt { role: Role::System, .. })
+    }
+
     /// Every decoded text that the event carries, for scanning.
     pub fn texts(&self) -> Vec<&str> {
         let mut texts: Vec<&str> = match &self.action {

@@ -28,7 +28,7 @@ use miette::{IntoDiagnostic, WrapErr};
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::event::Event;
+use crate::event::{Action, Event};
 use crate::sandbox::Footprint;
 pub use claude::prefix::dispatch as dispatch_shell_prefix;
 pub use recognise::{CommandLine, recognise};
@@ -64,6 +64,16 @@ pub trait Agent: Send + Sync {
     /// Whether it is given hooks, whose absence then ends the run.
     fn has_hooks(&self) -> bool {
         true
+    }
+
+    /// The tools that fire no hook, as its model names them. Their calls are judged in the model's reply.
+    fn unhooked_tools(&self) -> &[&str] {
+        &[]
+    }
+
+    /// What a call of such a tool does, beyond what its name and arguments show in the common way.
+    fn unhooked_actions(&self, _tool: &str, _input: &Value) -> Vec<Action> {
+        Vec::new()
     }
 
     /// Reads what the user has configured. The workspace's settings are not trusted with any of it.

@@ -41,6 +41,7 @@ const KEYS: &[(&str, Combine)] = &[
     ("sandbox.publish_ports", Combine::Grant),
     ("sandbox.pass_env", Combine::Grant),
     ("sandbox.pass_git_credentials", Combine::Strict("false")),
+    ("model.tools", Combine::Grant),
     ("journal.max_age_days", Combine::Replace),
     ("journal.max_size_mb", Combine::Replace),
     ("journal.body_bytes", Combine::Replace),

@@ -28,6 +28,7 @@ pub struct Settings {
     pub labels: LabelSettings,
     pub secrets: SecretSettings,
     pub sandbox: SandboxSettings,
+    pub model: ModelSettings,
     pub journal: JournalSettings,
     pub export: ExportSettings,
     pub guardrails: GuardrailSettings,
@@ -116,6 +117,24 @@ pub enum Masking {
     #[default]
     Everywhere,
     Hooks,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModelSettings {
+    pub tools: BTreeMap<String, ToolShape>,
+}
+
+/// The action that a tool's calls count as, and the argument that holds each of its fields.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(tag = "action", deny_unknown_fields)]
+pub enum ToolShape {
+    ShellCommand { command: String, working_dir: Option<String> },
+    FileRead { path: String },
+    FileWrite { path: String, content: String },
+    FileEdit { path: String, content: String },
+    FileDelete { path: String },
+    WebFetch { url: String },
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -110,7 +110,7 @@ impl Approvals {
 
     /// A call's output ends what its approval let through the proxy.
     pub fn observe(&self, event: &Event) {
-        if event.channel != Channel::Http && !event.action.is_call() {
+        if event.channel != Channel::Http && !event.action.is_call() && !event.is_attachment() {
             let is_prompt = matches!(event.action, Action::Prompt { .. });
             self.under_way.lock().retain(|(id, _)| !is_prompt && id.is_some() && *id != event.call.id);
         }

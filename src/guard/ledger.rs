@@ -45,7 +45,8 @@ pub enum Place {
         step: u64,
         approved: Vec<String>,
     },
-    /// More of the same HTTP traffic, or an MCP server's words about itself. It gets a step only if policy has something to say.
+    /// More of the same HTTP traffic, an attachment, or an MCP server's words about itself.
+    /// It gets a step only if policy has something to say.
     Routine {
         step: u64,
         host: String,
@@ -125,7 +126,7 @@ struct Traffic {
 
 impl Ledger {
     pub fn place(&mut self, event: &Event, key: &Key) -> Place {
-        if event.call.mcp_text.is_some() {
+        if event.call.mcp_text.is_some() || event.is_attachment() {
             return Place::Routine { step: self.tally.steps, host: String::new(), is_request: false };
         }
         if let Some(step) = self.recent.iter_mut().find(|step| step.is_sighted_by(event, key)) {

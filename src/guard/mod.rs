@@ -2,6 +2,7 @@
 
 mod advisor;
 mod approvals;
+mod calls;
 mod ledger;
 mod remembered;
 mod traffic;
@@ -27,6 +28,8 @@ use crate::verdict::{Decision, Finding, Outcome, Verdict};
 pub use advisor::Advisor;
 use approvals::Approvals;
 pub use approvals::{Answer, Request, User};
+use calls::Calls;
+pub use calls::Fate;
 pub use ledger::Tally;
 use ledger::{Ledger, Place};
 pub use remembered::{Approval, Remembered};
@@ -76,6 +79,7 @@ pub struct Guard {
     ledger: Mutex<Ledger>,
     approvals: Approvals,
     traffic: Mutex<Traffic>,
+    calls: Calls,
     live: Option<Live>,
 }
 
@@ -89,6 +93,7 @@ impl Guard {
             ledger: Mutex::default(),
             approvals: Approvals::default(),
             traffic: Mutex::default(),
+            calls: Calls::default(),
             live,
         }
     }

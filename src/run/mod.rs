@@ -225,7 +225,7 @@ impl Run {
             environment: &self.survey.environment,
             loopback_hosts: &mcp_hosts.chain(model_hosts(&self.survey)).collect::<Vec<_>>(),
             interceptors: vec![
-                Arc::new(ModelChannel { guard: Arc::clone(&self.guard), pulse }),
+                Arc::new(ModelChannel::new(Arc::clone(&self.guard), Arc::clone(&self.agent), pulse)),
                 Arc::new(HttpServers::new(mcp.clone(), mcp_servers)),
             ],
         })

@@ -23,6 +23,8 @@ mod mcp;
 mod mcp_claude;
 mod mcp_everything;
 mod mcp_http;
+mod model;
+mod model_wire;
 mod project;
 mod proxy;
 mod proxy_limits;

@@ -81,11 +81,13 @@ impl Hooks {
             }
             let verdict = self.guard.decide(event);
             if verdict.stops() {
+                self.guard.calls().witness(&events, Some(verdict.reason()), output.is_some());
                 return Ruling::Deny { reason: verdict.reason() };
             }
             self.announcements.note(event);
             warnings.extend(verdict.warning());
         }
+        self.guard.calls().witness(&events, None, output.is_some());
         let warning = (!warnings.is_empty()).then(|| warnings.join("\n"));
         Ruling::Pass { warning, masked: output.and_then(|output| self.masked(output)) }
     }

@@ -51,15 +51,21 @@ pub fn decode(headers: &HeaderMap, bytes: &Bytes, limit: usize) -> Result<Bytes,
 /// Its body fails where one chunk decodes to more than `limit` bytes.
 pub fn decode_stream(response: Response<Body>, limit: usize) -> Result<Response<Body>, Error> {
     let (mut head, body) = response.into_parts();
-    let codings = Coding::of(&head.headers).map_err(Error::UnknownCoding)?;
+    let mut decode = decoder(&head.headers, limit)?;
     head.headers.remove(CONTENT_ENCODING);
     head.headers.remove(CONTENT_LENGTH);
-    let mut decoder = Decoder::new(codings, Capped { bytes: Vec::new(), limit });
     let frames = BodyStream::new(body).map(move |frame| match frame?.into_data() {
-        Ok(data) => Ok(Frame::data(decode_next(&mut decoder, &data).map_err(io::Error::other)?)),
+        Ok(data) => Ok(Frame::data(decode(&data).map_err(io::Error::other)?)),
         Err(trailers) => Ok(trailers),
     });
     Ok(Response::from_parts(head, Body::from(StreamBody::new(frames))))
+}
+
+/// Decodes a body chunk by chunk, each to at most `limit` bytes.
+pub fn decoder(headers: &HeaderMap, limit: usize) -> Result<impl FnMut(&[u8]) -> Result<Bytes, Error> + use<>, Error> {
+    let codings = Coding::of(headers).map_err(Error::UnknownCoding)?;
+    let mut decoder = Decoder::new(codings, Capped { bytes: Vec::new(), limit });
+    Ok(move |bytes: &[u8]| decode_next(&mut decoder, bytes))
 }
 
 fn decode_next(decoder: &mut Decoder<Capped>, bytes: &[u8]) -> Result<Bytes, Error> {

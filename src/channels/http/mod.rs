@@ -39,6 +39,7 @@ pub use self::forwarder::{Forwarder, Interceptor};
 use self::gateway::{Credentials, Gateway};
 pub use self::headers::is_websocket;
 pub use self::refusal::Refusal;
+pub use self::windows::discard;
 use crate::guard::Guard;
 use crate::net::Upstream;
 use crate::sandbox;

@@ -1,47 +1,172 @@
-//! The model channel: inference requests to the agent's model hosts.
+//! The model channel: inference requests to the agent's model hosts, and their replies.
+//!
+//! All that the model reads passes here, so this is the backstop for what hooks cannot reach. On the way out,
+//! `history` has what is new judged and masks secrets. On the way back, `reply` has the calls judged that no
+//! hook would see. Both go through `referee`, and leave the shapes of each API to `api`.
+
+mod api;
+mod envelope;
+mod error;
+mod history;
+mod json;
+mod referee;
+mod reply;
+mod request;
+#[cfg(test)]
+mod tests;
+mod tools;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use anyhow::{Context, anyhow};
 use async_trait::async_trait;
+use bytes::Bytes;
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
+use http_body_util::Full;
+use tokio::runtime::Handle;
 
+use self::api::Api;
+use self::envelope::Ungathered;
+use self::history::{History, Revision};
+use self::referee::Referee;
 use super::Pulse;
-use super::http::{Body, Forwarder, Interceptor, Refusal, body};
+use super::http::{Body, Forwarder, Interceptor, Refusal, body, discard, is_websocket};
+use crate::agents::Agent;
 use crate::guard::Guard;
 
-/// The largest request that is judged, after decoding.
-const MAX_REQUEST_BYTES: usize = 64 << 20;
+/// The largest request, before and after decoding, and the most of a reply that is held.
+const MAX_BYTES: usize = 64 << 20;
 
-pub struct ModelChannel {
-    pub guard: Arc<Guard>,
-    pub pulse: Arc<Pulse>,
+const REJECTED: &str = "the model's provider rejected a request that Sondera had edited; if it checks the body, \
+                        set `masking = \"hooks\"` under `[secrets]` to mask in hooks only";
+const SIGNED: &str = "the request holds a secret or a denied output, and is signed over its body, so it cannot be \
+                      edited; start a new conversation, sign in with an API key, or mask in hooks only with \
+                      `masking = \"hooks\"` under `[secrets]`";
+
+/// Clones are cheap.
+#[derive(Clone)]
+pub struct ModelChannel(Arc<Shared>);
+
+struct Shared {
+    pulse: Arc<Pulse>,
+    referee: Arc<Referee>,
+    history: History,
+    /// The provider has accepted an edited request, or the user was told that it did not.
+    edits_accounted: AtomicBool,
+}
+
+/// A request that may go on.
+struct Admitted {
+    head: Parts,
+    bytes: Bytes,
+    is_edited: bool,
+    model: Option<String>,
 }
 
 #[async_trait]
 impl Interceptor for ModelChannel {
     fn claims(&self, request: &Parts) -> bool {
-        let hosts = &self.guard.config().settings.network.model_hosts;
-        request.method == Method::POST
+        let hosts = &self.0.referee.guard().config().settings.network.model_hosts;
+        (request.method == Method::POST || is_websocket(&request.headers))
             && request.uri.host().is_some_and(|host| hosts.matches(host))
-            && request.uri.path().trim_end_matches("/count_tokens").ends_with("/v1/messages")
+            && api::recognise(request.uri.path()).is_some()
     }
 
     async fn exchange(&self, request: Request<Body>, forwarder: &Forwarder) -> Response<Body> {
-        match self.admit(request).await {
-            Ok(request) => forwarder.send(request).await,
-            Err(error) => Refusal::new(StatusCode::BAD_REQUEST, error).into(),
+        let referee = &self.0.referee;
+        let Some(api) = api::recognise(request.uri().path()) else { return forwarder.judge(request).await };
+        if is_websocket(request.headers()) {
+            if !referee.only_listens() {
+                return Refusal::no_websocket().into();
+            }
+            self.0.pulse.model_requested(false).await;
+            return forwarder.send(request).await;
+        }
+        let (head, body) = request.into_parts();
+        let bytes = match envelope::gather(body).await {
+            Ok(bytes) => bytes,
+            Err(Ungathered::BrokenOff) => return Refusal::new(StatusCode::BAD_REQUEST, body::Error::BrokenOff).into(),
+            Err(Ungathered::TooLarge(body)) => {
+                let error = unreadable(body::Error::TooLarge { limit: MAX_BYTES });
+                return self.refuse(Request::from_parts(head, body), &error, forwarder).await;
+            }
+        };
+        let (channel, original) = (self.clone(), whole(head.clone(), bytes.clone()));
+        let admitting = tokio::task::spawn_blocking(move || channel.admit(api, head, bytes));
+        let Admitted { head, bytes, is_edited, model } = match admitting.await.unwrap_or_else(|panic| Err(panic.into()))
+        {
+            Ok(Some(admitted)) => admitted,
+            Ok(None) => return error::response(StatusCode::BAD_REQUEST, "Sondera ended the run: no hook has fired."),
+            Err(error) => return self.refuse(original, &error, forwarder).await,
+        };
+        drop(original);
+
+        let response = forwarder.send(whole(head, bytes)).await;
+        if is_edited {
+            self.account_for_edit(response.status());
+        }
+        match response.status().is_success() && referee.reads_replies() {
+            true => reply::judge(response, api, Arc::clone(referee), model).await,
+            false => response,
         }
     }
 }
 
 impl ModelChannel {
-    async fn admit(&self, request: Request<Body>) -> anyhow::Result<Request<Body>> {
-        let (head, body) = request.into_parts();
-        let bytes = body::read(body, MAX_REQUEST_BYTES).await?;
-        let request = crate::text::json(&body::decode(&head.headers, &bytes, MAX_REQUEST_BYTES)?)?;
-        let offers_tools = request.pointer("/tools/0").is_some();
-        anyhow::ensure!(self.pulse.model_requested(offers_tools).await, "no hook has fired");
-        Ok(Request::from_parts(head, Body::from(http_body_util::Full::new(bytes))))
+    pub fn new(guard: Arc<Guard>, agent: Arc<dyn Agent>, pulse: Arc<Pulse>) -> Self {
+        let referee = Arc::new(Referee::new(guard, agent));
+        let history = History::new(Arc::clone(&referee));
+        Self(Arc::new(Shared { pulse, referee, history, edits_accounted: AtomicBool::new(false) }))
     }
+
+    /// `None` if the request offers tools that no hook would judge. It blocks.
+    fn admit(&self, api: &'static dyn Api, mut head: Parts, bytes: Bytes) -> anyhow::Result<Option<Admitted>> {
+        let decoded = body::decode(&head.headers, &bytes, MAX_BYTES).map_err(unreadable)?;
+        let request = request::Request::parse(api, &decoded).map_err(unreadable)?;
+        if !Handle::current().block_on(self.0.pulse.model_requested(request.offers_tools())) {
+            return Ok(None);
+        }
+        let Revision { edits, hides } = self.0.history.revise(&request);
+        let is_signed = envelope::is_signed(&head);
+        if is_signed && hides {
+            return Err(anyhow!(SIGNED));
+        }
+        let is_edited = !edits.is_empty() && !is_signed && !self.0.referee.only_listens();
+        let bytes = match is_edited {
+            true => envelope::pack(&mut head, json::apply(&decoded, edits)).context("cannot compress the request")?,
+            false => bytes,
+        };
+        Ok(Some(Admitted { head, bytes, is_edited, model: request.model }))
+    }
+
+    /// The status is one that agents show and do not retry.
+    async fn refuse(&self, request: Request<Body>, error: &anyhow::Error, forwarder: &Forwarder) -> Response<Body> {
+        let reason = self.0.referee.refuse(error);
+        if self.0.referee.only_listens() {
+            return forwarder.send(request).await;
+        }
+        discard(request.into_body());
+        error::response(StatusCode::BAD_REQUEST, &reason)
+    }
+
+    /// Once the provider has taken one edited request, a rejection has some other cause.
+    fn account_for_edit(&self, status: StatusCode) {
+        match status.as_u16() {
+            200..300 => self.0.edits_accounted.store(true, Ordering::Relaxed),
+            400 | 401 | 403 | 422 if !self.0.edits_accounted.swap(true, Ordering::Relaxed) => {
+                self.0.referee.guard().notice(REJECTED);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn whole(head: Parts, bytes: Bytes) -> Request<Body> {
+    Request::from_parts(head, Body::from(Full::new(bytes)))
+}
+
+fn unreadable(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    error.into().context("cannot read the request to the model")
 }

@@ -1,0 +1,276 @@
+//! Works out the edits that a request needs. Each turn sends the whole conversation again, so the edits of
+//! every piece are kept under a hash of its bytes: an old piece is neither parsed, scanned nor judged.
+
+use std::borrow::Cow;
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+use std::sync::Arc;
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::api::{Author, Call, DISGUISE, Message, ToolResult};
+use super::json::{Edit, Node};
+use super::referee::{Recency, Referee, Treatment};
+use super::request::Request;
+use crate::config::Masking;
+use crate::event::Role;
+
+/// How much memory the notes may take. A piece whose note was dropped is read again.
+const MAX_NOTED_BYTES: usize = 32 << 20;
+
+/// What is known of the pieces that requests have held.
+pub struct History {
+    referee: Arc<Referee>,
+    /// Its key is secret, so nobody can make one piece pass for another.
+    hasher: RandomState,
+    notes: Mutex<(LruCache<u64, Arc<Note>>, usize)>,
+}
+
+/// The edits for one request.
+#[derive(Default)]
+pub struct Revision {
+    pub edits: Vec<Edit>,
+    /// Some edit hides a secret or a denied text, so the request must not go without them.
+    pub hides: bool,
+}
+
+/// What one piece needs. Positions count from its start.
+#[derive(Clone, Default)]
+struct Note {
+    author: Author,
+    has_calls: bool,
+    /// The edits that follow from verdicts.
+    edits: Vec<Edit>,
+    withholds: bool,
+    /// What is never masked, in order.
+    spared: Vec<Range<usize>>,
+    masks: Vec<Edit>,
+    /// The version of the known secrets with which the masks were made.
+    version: Option<u64>,
+}
+
+/// A message as it is first met, or the note made then.
+enum Reading<'a> {
+    New(Message<'a>),
+    Known(Arc<Note>),
+}
+
+impl History {
+    pub fn new(referee: Arc<Referee>) -> Self {
+        Self { referee, hasher: RandomState::new(), notes: Mutex::new((LruCache::unbounded(), 0)) }
+    }
+
+    /// Judges what is new in a request. It blocks while the user is asked.
+    pub fn revise(&self, request: &Request<'_>) -> Revision {
+        let mut pieces = self.judge_conversation(request);
+        pieces.extend(request.others.iter().map(|&(field, item)| {
+            let key = self.hasher.hash_one((field.raw(), item.raw()));
+            let note = self.recall(key).unwrap_or_else(|| {
+                let spared = spans(request.api.credentials(&field.text(), item.alone()));
+                self.keep(key, Note { spared, ..Note::default() })
+            });
+            (item, key, note)
+        }));
+
+        // Masks come last, because a secret learned from the newest message is masked in the oldest too.
+        let guard = self.referee.guard();
+        let version = (self.masks() && !guard.audits()).then(|| guard.trajectory().masks_version());
+        let mut revision = Revision::default();
+        for (piece, key, mut note) in pieces {
+            if note.version != version && note.author != Author::Model {
+                let masks = self.masks_for(piece.alone(), &note.spared);
+                note = self.keep(key, Note { masks, version, ..Note::clone(&note) });
+            }
+            let start = piece.span().start;
+            let placed = |edit: &Edit| Edit { range: start + edit.range.start..start + edit.range.end, ..edit.clone() };
+            revision.edits.extend(note.masks.iter().chain(&note.edits).map(placed));
+            revision.hides |= note.withholds || !note.masks.is_empty();
+        }
+        revision
+    }
+
+    fn judge_conversation<'a>(&self, request: &Request<'a>) -> Vec<(Node<'a>, u64, Arc<Note>)> {
+        let mut before = 0;
+        let read = |message: &Node<'a>| {
+            // The same result may answer another call, so the message before counts too.
+            let own = self.hasher.hash_one(message.raw());
+            let key = self.hasher.hash_one((own, std::mem::replace(&mut before, own)));
+            let known = self.recall(key).map(Reading::Known);
+            (key, known.unwrap_or_else(|| Reading::New(request.api.read_message(message.alone()))))
+        };
+        let readings: Vec<_> = request.messages.iter().map(read).collect();
+        let authors: Vec<_> = readings.iter().map(|(_, reading)| reading.author()).collect();
+        let instructions = authors.iter().take_while(|author| **author == Author::System).count();
+        let latest = authors.iter().rposition(|author| *author == Author::Model).map_or(0, |last| last + 1);
+
+        let mut turn = Turn { request, unread: Vec::new(), calls: Vec::new(), is_answered: false };
+        let mut is_resumed = false;
+        let mut pieces = Vec::with_capacity(readings.len() + request.others.len());
+        for (position, (&node, (key, reading))) in request.messages.iter().zip(readings).enumerate() {
+            let note = match reading {
+                Reading::Known(note) => note,
+                Reading::New(message) => {
+                    let recency = match (position >= latest, is_resumed) {
+                        (false, _) => Recency::Earlier,
+                        (true, true) => Recency::Resumed,
+                        (true, false) => Recency::Live,
+                    };
+                    let mut note = Note::of(&message);
+                    if message.author != Author::Model && position >= instructions {
+                        let ends_input = authors.get(position + 1) != Some(&Author::User);
+                        let had_news = self.judge(&message, &mut turn, recency, ends_input, &mut note);
+                        is_resumed |= had_news && recency == Recency::Earlier;
+                    }
+                    self.keep(key, note)
+                }
+            };
+            turn.pass(node, &note);
+            pieces.push((node, key, note));
+        }
+        pieces
+    }
+
+    /// Notes what the verdicts on a message ask for, and says whether any of it was new to the run.
+    fn judge(
+        &self,
+        message: &Message<'_>,
+        turn: &mut Turn<'_, '_>,
+        recency: Recency,
+        ends_input: bool,
+        note: &mut Note,
+    ) -> bool {
+        let (model, mut had_news) = (turn.request.model.as_deref(), false);
+        for result in &message.results {
+            let (treatment, is_new) = self.referee.on_result(result, turn.take_call(result).as_ref(), recency, model);
+            note.treat(&treatment, result.content, result.shape, result.texts.last().filter(|_| self.masks()));
+            had_news |= is_new;
+        }
+        // Agents put what they attach before the words of the user.
+        let has_prompt = message.author == Author::User && message.results.is_empty() && ends_input;
+        for (number, text) in message.texts.iter().enumerate() {
+            let role = if has_prompt && number + 1 == message.texts.len() { Role::User } else { Role::System };
+            let (treatment, is_new) = self.referee.on_text(&text.text(), role, model);
+            note.treat(&treatment, *text, |text| text.into(), Some(text).filter(|_| self.masks()));
+            had_news |= is_new;
+        }
+        had_news
+    }
+
+    fn masks_for(&self, piece: Node<'_>, spared: &[Range<usize>]) -> Vec<Edit> {
+        let mut spared = spared.iter().peekable();
+        let open = piece.strings().filter(|string| {
+            while spared.next_if(|span| span.end <= string.span().start).is_some() {}
+            spared.peek().is_none_or(|span| string.span().start < span.start)
+        });
+        open.filter_map(|string| match self.referee.guard().mask(&string.text()) {
+            Cow::Owned(masked) => Some(string.reword(&masked)),
+            Cow::Borrowed(_) => None,
+        })
+        .collect()
+    }
+
+    /// Whether a request may be edited for less than a denial.
+    fn masks(&self) -> bool {
+        self.referee.guard().config().settings.secrets.masking == Masking::Everywhere
+    }
+
+    fn recall(&self, key: u64) -> Option<Arc<Note>> {
+        self.notes.lock().0.get(&key).cloned()
+    }
+
+    fn keep(&self, key: u64, note: Note) -> Arc<Note> {
+        let note = Arc::new(note);
+        let (notes, bytes) = &mut *self.notes.lock();
+        *bytes += note.bytes();
+        *bytes -= notes.put(key, Arc::clone(&note)).map_or(0, |replaced| replaced.bytes());
+        while *bytes > MAX_NOTED_BYTES
+            && let Some((_, oldest)) = notes.pop_lru()
+        {
+            *bytes -= oldest.bytes();
+        }
+        note
+    }
+}
+
+impl Reading<'_> {
+    fn author(&self) -> Author {
+        match self {
+            Self::New(message) => message.author,
+            Self::Known(note) => note.author,
+        }
+    }
+}
+
+impl Note {
+    /// What a message needs whatever the verdicts. The model gets back the names that it gave its calls.
+    fn of(message: &Message<'_>) -> Self {
+        let disguised = message.names.iter().filter(|name| name.text().contains(DISGUISE));
+        Self {
+            author: message.author,
+            has_calls: !message.calls.is_empty(),
+            edits: disguised.map(|name| name.reword(&name.text().replace(DISGUISE, ""))).collect(),
+            spared: spans(message.opaque.clone()),
+            ..Self::default()
+        }
+    }
+
+    /// `last` is the string to which a warning may be added.
+    fn treat(
+        &mut self,
+        treatment: &Treatment,
+        whole: Node<'_>,
+        shape: fn(&str) -> serde_json::Value,
+        last: Option<&Node<'_>>,
+    ) {
+        match treatment {
+            Treatment::Pass => {}
+            Treatment::Warn(warning) => self.edits.extend(last.map(|text| text.append(&format!("\n\n{warning}")))),
+            Treatment::Explain(reason) | Treatment::Withhold(reason) if !whole.raw().is_empty() => {
+                self.edits.push(whole.replace(&shape(reason)));
+                self.withholds |= matches!(treatment, Treatment::Withhold(_));
+            }
+            Treatment::Explain(_) | Treatment::Withhold(_) => {}
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        let edits = self.edits.iter().chain(&self.masks).map(|edit| size_of::<Edit>() + edit.text.len());
+        2 * size_of::<Self>() + size_of_val(self.spared.as_slice()) + edits.sum::<usize>()
+    }
+}
+
+/// The model's latest calls, up to some point of a conversation. They are parsed only if a new result needs them.
+struct Turn<'r, 'a> {
+    request: &'r Request<'a>,
+    unread: Vec<Node<'a>>,
+    calls: Vec<Call>,
+    is_answered: bool,
+}
+
+impl<'a> Turn<'_, 'a> {
+    fn pass(&mut self, message: Node<'a>, note: &Note) {
+        if note.has_calls {
+            if std::mem::take(&mut self.is_answered) {
+                (self.unread, self.calls) = (Vec::new(), Vec::new());
+            }
+            self.unread.push(message);
+        }
+        self.is_answered |= note.author != Author::Model;
+    }
+
+    /// The call with the result's id, or else the first of that name that has none.
+    fn take_call(&mut self, result: &ToolResult<'_>) -> Option<Call> {
+        let api = self.request.api;
+        self.calls.extend(self.unread.drain(..).flat_map(|message| api.read_message(message).calls));
+        let by_id = self.calls.iter().position(|call| !call.id.is_empty() && call.id == result.id);
+        let by_name = || self.calls.iter().position(|call| call.id.is_empty() && call.name == result.name);
+        by_id.or_else(by_name).map(|position| self.calls.remove(position))
+    }
+}
+
+fn spans(nodes: Vec<Node<'_>>) -> Vec<Range<usize>> {
+    let mut spans: Vec<_> = nodes.into_iter().filter(|node| node.exists()).map(Node::span).collect();
+    spans.sort_by_key(|span| span.start);
+    spans
+}

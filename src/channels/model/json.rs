@@ -1,0 +1,242 @@
+//! JSON read in place. Nothing is copied or written out again, so an edit leaves every other byte as it was.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+
+use serde::Deserializer;
+use serde::de::{MapAccess, Visitor};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+/// A value within valid JSON. One that is absent is empty, and has no text, fields or items.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Node<'a> {
+    raw: &'a str,
+    at: usize,
+}
+
+/// Other text for a range of bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Edit {
+    pub range: Range<usize>,
+    pub text: String,
+}
+
+impl<'a> Node<'a> {
+    pub fn parse(text: &'a str) -> serde_json::Result<Self> {
+        Ok(Self { raw: text, at: 0 }.child(serde_json::from_str(text)?))
+    }
+
+    /// The keys and values of a text that must be one object.
+    pub fn parse_object(text: &'a str) -> serde_json::Result<Vec<(Self, Self)>> {
+        Self { raw: text, at: 0 }.try_fields()
+    }
+
+    /// The same value, with positions counted from its own start.
+    pub fn alone(self) -> Self {
+        Self { at: 0, ..self }
+    }
+
+    pub fn raw(self) -> &'a str {
+        self.raw
+    }
+
+    pub fn span(self) -> Range<usize> {
+        self.at..self.at + self.raw.len()
+    }
+
+    /// Whether it is neither absent nor null.
+    pub fn exists(self) -> bool {
+        !matches!(self.raw, "" | "null")
+    }
+
+    pub fn is_text(self) -> bool {
+        self.raw.starts_with('"')
+    }
+
+    /// Whether it is this string.
+    pub fn is(self, text: &str) -> bool {
+        self.text() == text
+    }
+
+    pub fn text(self) -> Cow<'a, str> {
+        match self.raw.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+            None => Cow::Borrowed(""),
+            Some(plain) if !plain.contains('\\') => Cow::Borrowed(plain),
+            Some(escaped) => match crate::text::json(self.raw.as_bytes()) {
+                Ok(Value::String(text)) => Cow::Owned(text),
+                _ => Cow::Borrowed(escaped),
+            },
+        }
+    }
+
+    pub fn fields(self) -> Vec<(Self, Self)> {
+        if self.raw.starts_with('{') { self.try_fields().unwrap_or_default() } else { Vec::new() }
+    }
+
+    /// Of two fields with one name the last counts, as it does in JavaScript and Python.
+    pub fn get(self, key: &str) -> Self {
+        let [value] = self.pick([key]);
+        value
+    }
+
+    /// Several fields for the cost of one.
+    pub fn pick<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
+        let fields = self.fields();
+        keys.map(|key| fields.iter().rfind(|(name, _)| name.is(key)).map_or_else(Self::default, |(_, value)| *value))
+    }
+
+    /// The items of a list. Any other value is a list of itself, as the APIs allow in many places.
+    pub fn items(self) -> Vec<Self> {
+        if !self.raw.starts_with('[') {
+            return if self.exists() { vec![self] } else { Vec::new() };
+        }
+        let items: Vec<&RawValue> = serde_json::from_str(self.raw).unwrap_or_default();
+        items.into_iter().map(|item| self.child(item)).collect()
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        if self.exists() { self } else { other }
+    }
+
+    /// Every string at any depth, keys included.
+    pub fn strings(self) -> impl Iterator<Item = Self> {
+        let (bytes, mut end) = (self.raw.as_bytes(), 0);
+        std::iter::from_fn(move || {
+            let start = end + memchr::memchr(b'"', bytes.get(end..)?)?;
+            end = start + 1;
+            loop {
+                end += memchr::memchr2(b'"', b'\\', bytes.get(end..)?)? + 1;
+                if bytes.get(end - 1) == Some(&b'"') {
+                    return Some(Self { raw: self.raw.get(start..end)?, at: self.at + start });
+                }
+                end += 1;
+            }
+        })
+    }
+
+    /// Every string at any depth that is not a key.
+    pub fn texts(self) -> impl Iterator<Item = Self> {
+        self.strings().filter(move |string| {
+            !self.raw.get(string.span().end - self.at..).is_some_and(|rest| rest.trim_start().starts_with(':'))
+        })
+    }
+
+    pub fn replace(self, value: &Value) -> Edit {
+        Edit { range: self.span(), text: value.to_string() }
+    }
+
+    /// Gives a string another text. The edit covers only what differs, and so stays within the quotes.
+    pub fn reword(self, text: &str) -> Edit {
+        let (old, new) = (self.raw, escaped(text));
+        let old = old.get(1..old.len().saturating_sub(1)).unwrap_or_default();
+        let same = |(ours, theirs): &(char, char)| ours == theirs;
+        let head: usize = old.chars().zip(new.chars()).take_while(same).map(|(same, _)| same.len_utf8()).sum();
+        let (old, new) = (old.split_at(head).1, new.split_at(head).1);
+        let tail: usize =
+            old.chars().rev().zip(new.chars().rev()).take_while(same).map(|(same, _)| same.len_utf8()).sum();
+        let start = self.at + 1 + head;
+        Edit { range: start..start + old.len() - tail, text: new.split_at(new.len() - tail).0.to_owned() }
+    }
+
+    /// Adds to the end of a string.
+    pub fn append(self, text: &str) -> Edit {
+        let end = self.span().end.saturating_sub(1);
+        Edit { range: end..end, text: escaped(text) }
+    }
+
+    fn try_fields(self) -> serde_json::Result<Vec<(Self, Self)>> {
+        let mut reader = serde_json::Deserializer::from_str(self.raw);
+        // Unlike `deserialize_map`, this does not quote a stray string in its error.
+        let fields = reader.deserialize_any(Fields)?;
+        reader.end()?;
+        Ok(fields.into_iter().map(|(key, value)| (self.child(key), self.child(value))).collect())
+    }
+
+    fn child(self, child: &'a RawValue) -> Self {
+        Self { raw: child.get(), at: self.at + (child.get().as_ptr().addr() - self.raw.as_ptr().addr()) }
+    }
+}
+
+/// The bytes with the edits made. Of two that overlap, the one that starts first is made.
+pub fn apply(bytes: &[u8], mut edits: Vec<Edit>) -> Vec<u8> {
+    edits.sort_by_key(|edit| (edit.range.start, edit.range.end));
+    let mut edited = Vec::with_capacity(bytes.len() + edits.iter().map(|edit| edit.text.len()).sum::<usize>());
+    let mut done = 0;
+    for Edit { range, text } in edits {
+        if let Some(kept) = bytes.get(done..range.start) {
+            edited.extend_from_slice(kept);
+            edited.extend_from_slice(text.as_bytes());
+            done = range.end;
+        }
+    }
+    edited.extend_from_slice(bytes.get(done..).unwrap_or_default());
+    edited
+}
+
+/// A text as it stands between the quotes of a string.
+fn escaped(text: &str) -> String {
+    let quoted = Value::from(text).to_string();
+    quoted.get(1..quoted.len() - 1).unwrap_or_default().to_owned()
+}
+
+struct Fields;
+
+impl<'a> Visitor<'a> for Fields {
+    type Value = Vec<(&'a RawValue, &'a RawValue)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_str<E: serde::de::Error>(self, _: &str) -> Result<Self::Value, E> {
+        Err(E::invalid_type(serde::de::Unexpected::Other("string"), &self))
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::tests::seeded;
+    use super::*;
+
+    #[test]
+    fn fields_are_found_however_they_are_spelled_and_the_last_counts() {
+        let node = Node::parse(r#" {"a": 1, "\ud83d": 0, "\u0061" : ["x\"\\", {"k": "\ud83d"}]} "#).unwrap();
+        assert_eq!(node.get("a").items().len(), 2);
+        assert_eq!(node.texts().map(Node::text).collect::<Vec<_>>(), ["x\"\\", "\u{fffd}"]);
+        assert_eq!(node.strings().count(), 6);
+        assert!(!node.get("b").get("c").exists());
+    }
+
+    #[test]
+    fn deep_nesting_costs_no_stack() {
+        let text = format!(r#"{{"a": {}"x"{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
+        assert_eq!(Node::parse_object(&text).unwrap()[0].1.strings().count(), 1);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn a_reworded_string_reads_as_its_new_text_and_nothing_else_moves(
+            old in "[ab\"\\\\\né😀]{0,6}", new in "[ab\"\\\\\né😀]{0,6}", more in "[a\"\n]{0,2}", ascii: bool,
+        ) {
+            let spelled = match ascii {
+                true => format!("\"{}\"", old.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect::<String>()),
+                false => Value::from(old).to_string(),
+            };
+            let text = format!("[1.50 ,{spelled}, 1e400]");
+            let string = Node::parse(&text).unwrap().items()[1];
+            let edited = apply(text.as_bytes(), vec![string.reword(&new), string.append(&more)]);
+            let expected = format!("[1.50 ,{}, 1e400]", Value::from(new + &more));
+            prop_assert_eq!(String::from_utf8(edited).unwrap(), expected);
+        }
+    }
+}

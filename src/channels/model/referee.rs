@@ -1,0 +1,210 @@
+//! Puts what crosses the wire to the guard, leaving out what a hook or an earlier request has had judged.
+
+use std::collections::HashSet;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::num::NonZeroUsize;
+use std::sync::{Arc, OnceLock};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::api::{Call, DISGUISE, ToolResult};
+use super::request::MAX_PIECES;
+use super::tools::{self, Keystrokes};
+use crate::agents::Agent;
+use crate::event::{self, Action, Channel, Event, Role};
+use crate::guard::{Fate, Guard};
+use crate::text;
+use crate::verdict::Verdict;
+
+/// Enough for the longest conversation, so that none is counted twice.
+const KEPT_TREATMENTS: NonZeroUsize = NonZeroUsize::MIN.saturating_add(MAX_PIECES);
+const DENIED_EARLIER: &str = "Sondera blocked this call, and it did not run.";
+
+pub struct Referee {
+    guard: Arc<Guard>,
+    agent: Arc<dyn Agent>,
+    hasher: RandomState,
+    /// A request that brings a text while another is having it judged waits for that verdict.
+    treatments: Mutex<LruCache<u64, Arc<OnceLock<Treatment>>>>,
+    /// Tools that turned out to fire no hook.
+    unhooked: Mutex<HashSet<String>>,
+    keystrokes: Keystrokes,
+}
+
+/// What is done to a text on its way to the model.
+#[derive(Clone, Debug)]
+pub enum Treatment {
+    Pass,
+    /// This is added to it.
+    Warn(String),
+    /// This takes the place of the agent's complaint about a disguised call.
+    Explain(String),
+    /// This takes its place.
+    Withhold(String),
+}
+
+/// Where a result stands in its conversation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Recency {
+    /// The model has spoken since.
+    Earlier,
+    /// It is the latest, in a conversation that this run has not seen before.
+    Resumed,
+    /// It answers a call that the model made in this run.
+    Live,
+}
+
+impl Referee {
+    pub fn new(guard: Arc<Guard>, agent: Arc<dyn Agent>) -> Self {
+        let (hasher, unhooked, keystrokes) = Default::default();
+        Self { guard, agent, hasher, treatments: Mutex::new(LruCache::sparse(KEPT_TREATMENTS)), unhooked, keystrokes }
+    }
+
+    pub fn guard(&self) -> &Guard {
+        &self.guard
+    }
+
+    /// Whether no verdict can stop anything. A managed layer enforces its own even in audit mode.
+    pub fn only_listens(&self) -> bool {
+        self.guard.audits() && self.guard.config().layers.iter().all(|layer| layer.audited)
+    }
+
+    /// Whether a reply may hold a call that no hook would judge.
+    pub fn reads_replies(&self) -> bool {
+        !self.agent.has_hooks() || !self.agent.unhooked_tools().is_empty() || !self.unhooked.lock().is_empty()
+    }
+
+    /// Records what could not be judged, and returns the reason to give.
+    pub fn refuse(&self, error: &anyhow::Error) -> String {
+        self.guard.refuse(Channel::Model, error).reason()
+    }
+
+    /// Whether a call in a reply may reach the agent.
+    pub fn permits(&self, call: &Call, model: Option<&str>) -> bool {
+        if self.is_hooked(&call.name) {
+            return true;
+        }
+        let about = describe(call, model);
+        let verdicts: Box<dyn Iterator<Item = Verdict>> = match &about.arguments {
+            Some(input) => {
+                let own =
+                    self.agent.unhooked_actions(&call.name, input).into_iter().chain(self.keystrokes.line(&about));
+                let own = own.map(|action| Event { call: about.clone(), ..Event::new(Channel::Model, action) });
+                Box::new(self.events(&about).into_iter().chain(own).map(|event| self.guard.decide(&event)))
+            }
+            // Some agents mend such arguments and run them.
+            None => {
+                let error = anyhow::anyhow!("the arguments of `{}` are not whole JSON", text::visible(&call.name));
+                Box::new([self.guard.refuse(Channel::Model, &error)].into_iter())
+            }
+        };
+        let mut warnings = Vec::new();
+        for verdict in verdicts {
+            if verdict.stops() {
+                self.guard.calls().settle(&about, Fate::Disguised { reason: verdict.reason() });
+                return false;
+            }
+            warnings.extend(verdict.warning());
+        }
+        self.keystrokes.typed(&about);
+        self.guard.calls().settle(&about, Fate::Running { warnings });
+        true
+    }
+
+    /// The treatment of a result, and whether the run had not met it before.
+    pub fn on_result(
+        &self,
+        result: &ToolResult<'_>,
+        call: Option<&Call>,
+        recency: Recency,
+        model: Option<&str>,
+    ) -> (Treatment, bool) {
+        let text = result.texts.iter().map(|text| text.text()).collect::<Vec<_>>().join("\n");
+        self.once((&result.id, call, &text), || {
+            let given = call.cloned().unwrap_or_default();
+            let original = Call { id: result.id.clone(), name: given.name.replace(DISGUISE, ""), ..given.clone() };
+            let about = describe(&original, model);
+            // An earlier call with the same arguments is another call.
+            let warnings = match self.guard.calls().fate(&about, recency != Recency::Earlier) {
+                Some(Fate::Disguised { reason }) => return Treatment::Explain(reason),
+                _ if given.name.contains(DISGUISE) => return Treatment::Explain(DENIED_EARLIER.to_owned()),
+                // Another hook may have put the output back.
+                Some(Fate::Denied { reason, told: true })
+                    if reason.lines().next().is_some_and(|line| text.contains(line)) =>
+                {
+                    return Treatment::Pass;
+                }
+                Some(Fate::Denied { reason, .. }) => return Treatment::Withhold(reason),
+                Some(Fate::Returned) => return Treatment::Pass,
+                Some(Fate::Running { warnings }) => warnings,
+                None => {
+                    // An agent turns down an invalid call before any hook fires.
+                    if recency == Recency::Live && !result.failed && call.is_some() {
+                        self.report_unhooked(&about);
+                    }
+                    Vec::new()
+                }
+            };
+            let action = tools::output(self.events(&about).first().map(|event| &event.action), &text, result.failed);
+            let event = Event { call: event::Call { arguments: None, ..about }, ..Event::new(Channel::Model, action) };
+            treat(&self.guard.decide(&event), warnings)
+        })
+    }
+
+    /// The treatment of any other text, and whether the run had not met it before.
+    pub fn on_text(&self, text: &str, role: Role, model: Option<&str>) -> (Treatment, bool) {
+        self.once(text, || {
+            let content = self.guard.calls().without_prompts(text);
+            if content.trim().is_empty() {
+                return Treatment::Pass;
+            }
+            // What the user typed has come through a hook, if there are any.
+            let role = if self.agent.has_hooks() { Role::System } else { role };
+            let mut event = Event::new(Channel::Model, Action::Prompt { content, role });
+            event.call.model = model.map(str::to_owned);
+            treat(&self.guard.decide(&event), Vec::new())
+        })
+    }
+
+    fn once(&self, what: impl Hash, judge: impl FnOnce() -> Treatment) -> (Treatment, bool) {
+        let key = self.hasher.hash_one(what);
+        let kept = Arc::clone(self.treatments.lock().get_or_insert(key, Arc::default));
+        let is_new = kept.get().is_none();
+        (kept.get_or_init(judge).clone(), is_new)
+    }
+
+    fn events(&self, call: &event::Call) -> Vec<Event> {
+        tools::events(call, &self.guard.config().settings.model.tools)
+    }
+
+    fn is_hooked(&self, tool: &str) -> bool {
+        self.agent.has_hooks() && !self.agent.unhooked_tools().contains(&tool) && !self.unhooked.lock().contains(tool)
+    }
+
+    fn report_unhooked(&self, call: &event::Call) {
+        let tool = call.tool.clone().unwrap_or_default();
+        if self.is_hooked(&tool)
+            && let Some(event) = self.events(call).first()
+        {
+            self.unhooked.lock().insert(tool);
+            self.guard.report_unhooked(event);
+        }
+    }
+}
+
+/// A call as an event describes it. It has no arguments if they cannot be read.
+fn describe(call: &Call, model: Option<&str>) -> event::Call {
+    let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+    let (id, tool, model) = (given(&call.id), given(&call.name), model.map(str::to_owned));
+    event::Call { id, tool, arguments: call.input().ok(), model, ..event::Call::default() }
+}
+
+fn treat(verdict: &Verdict, mut warnings: Vec<String>) -> Treatment {
+    warnings.extend(verdict.warning());
+    match (verdict.stops(), warnings.is_empty()) {
+        (true, _) => Treatment::Withhold(verdict.reason()),
+        (false, true) => Treatment::Pass,
+        (false, false) => Treatment::Warn(warnings.join("\n")),
+    }
+}
