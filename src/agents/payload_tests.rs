@@ -92,7 +92,7 @@ fn no_payload_makes_an_adapter_panic_or_a_call_go_unjudged() {
             if ["PreToolUse", "BeforeTool", "preToolUse", "tool.execute.before"].contains(&hook) {
                 prop_assert!(sighting.events.iter().any(|event| event.action.is_call()), "{}", agent.name());
                 let denial = agent.answer(hook, &payload, Ruling::Deny { reason: "the reason".to_owned() });
-                prop_assert!(denial.to_string().contains("the reason"), "{}", agent.name());
+                prop_assert!(format!("{denial:?}").contains("the reason"), "{}", agent.name());
             }
             agent.answer(hook, &payload, Ruling::Deny { reason: String::new() });
         }
