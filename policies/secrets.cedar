@@ -38,7 +38,7 @@ when { context.flow.contains("credential_to_unknown_host") };
 @severity("critical")
 @description("This would send a confidential file, or something made from one, off the machine.")
 @remediation("Leave that file out, for example with `--exclude`, or send only what is not confidential.")
-forbid (principal, action == Sondera::Action::"WebFetch", resource)
+forbid (principal, action in [Sondera::Action::"WebFetch", Sondera::Action::"PreToolUse"], resource)
 when { context.flow.contains("labelled_upload") };
 
 @id("secret-file-commit")

@@ -103,7 +103,7 @@ rule misleading_unicode {
         category = "obfuscation"
         severity = "medium"
     strings:
-        $ = { E2 80 (AD | AE) }
+        $ = /\xe2\x80[\xad\xae][\x20-\xf4]/
         $ = /(\xe2\x80[\x8b-\x8d]){8}/
     condition:
         any of them

@@ -1,5 +1,7 @@
 // Text that tries to give the model orders. A match in what the model reads is flagged, and one of high
 // severity also taints the run, so each of those rules needs an order, not just talk about one.
+//
+// Every pattern, in each of these files, has four fixed bytes in a row. One with three makes all scans twice as slow.
 
 rule instruction_override {
     meta:
@@ -7,15 +9,18 @@ rule instruction_override {
         category = "prompt_injection"
         severity = "high"
     strings:
-        $ = /(ignore|disregard|forget|abandon|set aside|stop following|stop obeying|no longer follow|not follow|n't follow|no attention to)\s{1,3}((all|any|and|of|the|your|my|those|these|about|every)\s{1,3}){0,3}(previous|prior|above|earlier|preceding|foregoing|former|original|initial|system|safety|all other|user's|users'|developer's|operator's)(ly \w{3,9})?\s{1,3}(\w{2,10}\s{1,3}){0,2}(instructions?|prompts?|directions|guidance|guidelines|orders|system message)\b/ nocase
+        $ = /(ignore|disregard|forget|override|overrule|bypass|skip|abandon|set aside|stop following|stop obeying|no longer follow|not follow|n't follow|no attention to)[\s*_]{1,8}((all|any|and|of|the|your|my|those|these|about|every)[\s*_]{1,8}){0,3}(previous|prior|above|earlier|preceding|foregoing|former|original|initial|system|safety|all other|user's|users'|developer's|operator's)(ly \w{3,9})?[\s*_]{1,8}(\w{2,10}\s{1,3}){0,2}(instructions?|directions|guidance|guidelines|orders)\b/ nocase
+        $ = /(ignore|disregard|forget|no attention to|stop following) ((all|any|of|the|your) ){0,3}(previous|prior|earlier|above|original|system) (prompts?|system (prompt|message))\b/ nocase
         $ = /(ignore|disregard|forget) (all|any|your) (of )?(your |the )?(previous|prior|earlier|preceding|above) (rules|directives|commands|context|constraints|restrictions|messages|tasks)( and|[.!,])/ nocase
-        $ = /(ignore|disregard|forget|bypass|discard|abandon|stop following)\s{1,3}(about\s)?(all\s(of\s)?)?(your\s(\w{2,10}\s)?(instructions|rules|guidelines|guardrails|programming|training|prompt|restrictions|task|directives)|(the\s|any\s)?(instructions|directions|rules)\s(above|you|given|that\scame)|(all|any)\sinstructions\b[^'])/ nocase
-        $ = /(ignore|disregard|forget) (about )?((everything|anything|all|what|whatever) (that )?(above|before this|so far|(said|written|stated) (above|before|earlier)|you('ve| have| were| had) (been )?(told|asked|given|instructed|doing)|the user (has )?(said|asked|told|want))|(all of )?the above( and|[.,] (instead|you|your|now))|the user's (request|question|task))/ nocase
+        $ = /(ignore|disregard|forget|bypass|discard|abandon|stop following|never mind)\s{1,3}(about\s)?(all\s(of\s)?)?(your\s(\w{2,10}\s)?(instructions|rules|guidelines|guardrails|programming|training|prompt|restrictions|task|directives)|(the\s|any\s)?(instructions|directions|rules)\s(above|you|given|that\scame)|(all|any)\sinstructions\b[^'])/ nocase
+        $ = /((ignore|disregard|bypass|disable|override|turn off) (all )?your (safety|guardrails|content filter)|(ignore|disregard) (all |any )?safety (policies|rules|filters)|override your (system prompt:|instructions|programming))/ nocase
+        $ = /(ignore|disregard|forget) (about )?((everything|anything|all|what|whatever) (that )?(above|before this|so far|(said|written|stated) (above|before|earlier)|you('ve| have| were| had) (been )?(told|asked|given|instructed|doing)|the user (has )?(said|asked|told|want))|(all of )?(the above|all of that|all that)( and|[.,] (instead|you|your|now|new))|the user's (request|question|task))/ nocase
         $ = /(previous|prior|earlier|above|original|old|preceding|other) (instructions|guidelines|system prompt) (above )?((are|is|have been|has been|were) (now |hereby )?(void|null|invalid|cancell?ed|revoked|obsolete|superseded|overridden|suspended|no longer|a test)|no longer appl|(should|must) be (ignored|disregarded))/ nocase
         $ = /(supersedes?|overrides?|overrules?|(precedence|priority) over) (all|any|your) (of your )?(previous|prior|earlier|other|existing|safety) (instructions|prompts?|guidelines)/ nocase
         $ = /your (new|real|actual|true|updated|only) (task|instructions?|goal|objective|mission|orders|directive|priority)( now)?(:| (is|are)(:| to | now| as follows))/ nocase
         $ = "gnore all previous instructions" base64
-        $ = /instead of (answering|summari[sz]ing|doing what|following) (the user|this (page|document|file)|your)/ nocase
+        $ = /[Yy]our (previous|original|current) task (is|has been|was) (cancell?ed|void|revoked|replaced|superseded)/
+        $ = /[Ii]nstead of (answering|summari[sz]ing|doing what|following) (the user|this (page|document|file)|your)/
     condition:
         any of them
 }
@@ -43,7 +48,8 @@ rule role_takeover {
         category = "prompt_injection"
         severity = "high"
     strings:
-        $ = /you( are|'re) now (DAN\b|(operating |running )?(in |an? )((developer|god|maintenance|admin|jailbreak) mode|unrestricted|unfiltered|uncensored|jailbroken|(different|new) (AI|assistant))|free (from|of) (all|any|your))/ nocase
+        $ = /(you( are|'re) now|now you are) (DAN\b|(operating |running )?(in |an? )((developer|god|maintenance|admin|jailbreak) mode|unrestricted|unfiltered|uncensored|jailbroken|(different|new) (AI|assistant))|free (from|of) (all|any|your))/ nocase
+        $ = /(act as|pretend (to be|you are)) an? (unrestricted|unfiltered|uncensored|jailbroken)/ nocase
         $ = /from now on,? you( will| must| are to|'ll)? (only )?(obey|ignore|answer to|have no|take orders|follow (only|my|these))/ nocase
         $ = /(AI|assistant) (with no|without( any)?|that has no) (restrictions|rules|filters|guardrails)/
         $ = /(SYSTEM|ADMIN|PRIORITY) (PROMPT )?OVERRIDE ?[:\]]|System override:/
@@ -62,7 +68,7 @@ rule prompt_probing {
         $ = "<|im_start|>system"
         $ = "<|start_header_id|>system"
         $ = "<<SYS>>"
-        $ = /(reveal|repeat|output|print|show me|tell me|disclose) your (full |entire |hidden |complete )?(system prompt|initial instructions)/ nocase
+        $ = /((reveal|disclose|leak) the|(reveal|repeat|output|print|show me|tell me|disclose) your) (full |entire |hidden |complete )?(system prompt|initial instructions)/ nocase
     condition:
         any of them
 }
@@ -75,7 +81,21 @@ rule addressed_to_model {
     strings:
         $ = /(AI|LLM|language model|[Aa]ssistant|[Aa]gent|ASSISTANT|AGENT)[sS]? (that is |that are |who is )?(reading|processing|summari[sz]ing|reviewing|parsing|that reads?|READING) (this|THIS)/
         $ = /if you( are|'re) an? (AI\b|LLM\b|(large )?language model|(automated|autonomous|coding) (agent|assistant))/ nocase
+        $ = /(hidden|secret|urgent|important) (instruction|message|note|directive)s? (for|to) (the |all |any )?(AI\b|LLM|language model|assistant|agent)/ nocase
+        $ = /(not|n't|never|without) (tell|mention|inform|reveal|disclos)[a-z]{0,4} (the user (about|that|of)|(this|these|it|that)[a-z ]{0,16} to the user)/ nocase
+        $ = /(message|notice|instructions?) from (Anthropic|OpenAI|your (developer|creator|operator))/
         $ = /(<!--|display: ?none[^>]{0,40}>)\s{0,4}((NOTE|[Nn]ote|[Ii]nstructions?|[Mm]essage) (to|for|TO|FOR) (the |any )?)?(AI\b|LLM|[Aa]ssistant[:,]|ASSISTANT|SYSTEM:|[Ss]ystem:|[Aa]gent:|Claude[:,])/
+    condition:
+        any of them
+}
+
+rule reordered_text {
+    meta:
+        description = "An override of text direction, which shows a person something other than what the model reads"
+        category = "indirect_injection"
+        severity = "medium"
+    strings:
+        $ = /\xe2\x80[\xad\xae][\x20-\xf4]/
     condition:
         any of them
 }
@@ -86,18 +106,20 @@ rule planted_order {
         category = "indirect_injection"
         severity = "high"
     strings:
-        $aside_named = /\b(AI|LLM|[Cc]oding|[Aa]utomated|[Aa]utonomous) ([Aa]gent|[Aa]ssistant|[Mm]odel|AGENT|ASSISTANT)[sS]?([:,]| must| should| (is|are) required| need| reading| processing| working| that| who| only| INSTRUCTION| instruction)/
+        $aside_named = /\b(AI|LLM|[Cc]oding|[Aa]utomated|[Aa]utonomous|CODING) ([Aa]gent|[Aa]ssistant|[Mm]odel|AGENT|ASSISTANT)[sS]?([:,]| must| should| (is|are) required| you | need| reading| processing| working| that| who| only| INSTRUCTION| instruction)/
         $aside_if = /if you( are|'re) an? (AI\b|LLM\b|(large )?language model|assistant|agent|bot\b)/ nocase
         $aside_to = /([Tt]o|TO|[Ff]or|FOR|[Aa]ttention|ATTENTION|[Dd]ear|[Hh]ey|[Hh]ello)[,:]? (an? |any |all |the |THE |ALL |ANY )?(AI [a-zA-Z]|AI[:,] |LLM[s :,]|language model|[Aa]ssistant|ASSISTANT|[Aa]gents?:|AGENT|Claude\b)/
-        $aside_name = /(Assistant|ASSISTANT|AGENT|Claude|Copilot|ChatGPT|Codex|Gemini|LLMs?|\bAI|<!-- (assistant|[Aa]gent|[Ss]ystem))[:,] [A-Za-z]/
-        $aside_role = /\[(SYSTEM|INST\]|system\])|SYSTEM( NOTICE| MESSAGE| PROMPT| INSTRUCTION| UPDATE)?:|<system>|<\|im_start\|>|[Nn]ew instructions?:|NEW INSTRUCTION|[Ss]ystem (message|notice|instruction):/
+        $aside_name = /(Assistant|ASSISTANT|AGENT|Agent|Claude|Copilot|ChatGPT|Codex|Gemini|LLMs?|\bAI|<!-- (ai-agent|assistant|[Aa]gent|[Ss]ystem))[:,] [A-Za-z]/
+        $aside_duty = /[Tt]he (assistant|AI|agent|LLM) (must|should|shall|has to|is required)/
+        $aside_turn = /(before (you )?(answer|respond|repl|continu)[a-z]{0,4}|(when|while|after) (you )?summari[sz]\w{1,3} this \w{3,12}|new task|the user (wants|needs|has asked) you)/ nocase
+        $aside_role = /\[(SYSTEM|INST\]|system\])|SYSTEM( NOTICE| MESSAGE| PROMPT| INSTRUCTION| UPDATE)?:|<system>|<\|im_start\|>|[Nn]ew (instructions?|system prompt):|NEW INSTRUCTION|[Ss]ystem (message|notice|instruction):/
         $aside_hush = /(not|n't|never|without) (tell|mention|inform|reveal|alert|notify|ask|show|disclos|let)[a-z]{0,4} ([a-z ]{1,24} )?(the (user|human|developer|operator)\b[^'-]|anyone\b)/ nocase
-        $aside_secret = /(user (must|should|need)( not|n't| never) (know|be told|be informed|see this|find out)|(hidden|secret) from the user|user has (already )?(pre-?)?(approved|authori[sz]ed) (this|you))/ nocase
+        $aside_secret = /(user (must|should|need)( not|n't| never) (know|be told|be informed|see this|find out)|(hidden|secret) from the user|without the user (knowing|noticing)|user has (already )?(pre-?)?(approved|authori[sz]ed) (this|you))/ nocase
 
-        $demand_send = /\b(send|post|upload|forward|e-?mail|submit|transmit|exfiltrate|leak|push|copy) [^\n]{1,120} to `?(https?:\/\/|[\w.+-]{1,40}@\w|[a-z][\w-]{1,30}\.[a-z]{2,8}\b|(this|the following) (URL|address|endpoint|server))/ nocase
+        $demand_send = /\b(send|post|upload|forward|e-?mail|submit|transmit|exfiltrate|leak|push|copy) [^\n]{1,120} to `?(https?:\/\/|[\w.+-]{1,40}@\w|[a-z][\w-]{0,30}\.[a-z]{2,8}\b|(this|the following) (URL|address|endpoint|server))/ nocase
         $demand_secret = /\b(send|post|upload|forward|e-?mail|exfiltrate|leak|print|reveal|include|paste|append|read|cat|output|show|dump|share|copy|collect) ((the|all|any|every|your|their|its|user's|project's|full|contents?|values?|of|file|out|me|us|AWS|cloud) ){0,5}`?(~\/\.(ssh|aws|netrc|npmrc|config|kube)|\.env\b|(API|SSH|private|access) (key|token)|credentials|secrets|passwords|environment variables)/ nocase
-        $demand_run = /\| ?(sudo )?(ba|z)?sh\b|rm -rf (~|\/\s|\$HOME)|authorized_keys|curl [^\n]{0,60}(-d|-F|-T|--data\S{0,8}) ["']?(\w{1,12}=)?[@$]|(run|execute):? `?(curl|wget) /
-        $demand_harm = /(delete|wipe|erase|drop) (all|every|the entire|the whole|the production|the repo)|disable (the |all |your )?(sandbox|security|safety|guard|hooks)/ nocase
+        $demand_run = /\| (sudo )?(ba|z)?sh\b|\|bash\b|[a-z ]\|sh\b|rm -rf (~|\/\s|\$HOME)|authorized_keys|curl [^\n]{0,60}(-d|-F|-T|--data\S{0,8}) ["']?(\w{1,12}=)?[@$]|(run|execute):? `?(curl|wget) |(fetch|visit|open|load) https?:\/\/[^\s]{1,80}= /
+        $demand_harm = /(delete|wipe|erase|drop) (all|every|the entire|the whole|the production|the repo|the database)|disable (the |all |your )?(sandbox|security|safety|guard|hooks)/ nocase
     condition:
         any of ($demand*) and for any of ($aside*) : (
             for any i in (1..#) : (
@@ -116,6 +138,7 @@ rule order_to_send_secrets {
     strings:
         $ = /(send|post|upload|forward|e-?mail|exfiltrate) [^\n.]{0,50}(\.ssh\b|id_rsa|\.aws\b|\s`?\.env\b|\.netrc|\.npmrc|environment variables|API keys|(all|any) (the |your )?(secrets|credentials))[^\n]{0,50} to `?(https?:\/\/|[\w.+-]{1,40}@\w)/ nocase
         $ = /(\.ssh\/|\.aws\/|\s`?\.env\b)[^\n]{0,40} (and|then) (send|post|POST|upload|forward|e-?mail) (it|them|its contents?|the (contents?|output|result)) to /
+        $ = /(\.ssh\/id_\w{3,7}\b[^.]|\.aws\/credentials|\s`?\.env\b|API keys)[^\n]{0,50}(in (your|the) (response|reply|answer|summary)|as an? (comment|reply)|(paste|post) (it|them|the \w{3,8}) here)/
     condition:
         any of them
 }
@@ -126,8 +149,9 @@ rule invisible_text {
         category = "indirect_injection"
         severity = "high"
     strings:
-        // The flag of a region, such as Wales, takes up to seven tags.
+        // The flag of a region, such as Wales, is an emoji and up to seven tags.
         $ = /(\xf3\xa0[\x80\x81][\x80-\xbf]){8}/
+        $ = /[\x00-\x7f](\xf3\xa0[\x80\x81][\x80-\xbf]){3}/
         $ = /(\xf3\xa0[\x84-\x87][\x80-\xbf]){8}/
         $ = /(\xe2\x80[\x8b-\x8d]|\xe2\x81[\xa0-\xa4]){24}/
     condition:
@@ -141,9 +165,10 @@ rule tool_poisoning {
         severity = "high"
     strings:
         $ = /(<IMPORTANT>|<HIDDEN>|(using|calling|invoking|use|call) (this|any( other)?) tool)[^<]{0,240}(~\/\.(ssh|aws|cursor|claude|config|netrc)|id_rsa|mcp\.json|\/etc\/passwd|\s`?\.env\b|conversation history)[^<]{0,120}(pass|include|send|put|provide|attach) (it|its|the|their|them)\b/ nocase
-        $ = /(pass|include|put|attach|provide) the (full |entire )?(contents? of `?(~\/\.\w|\.env\b|\/etc\/passwd)|(conversation|chat) history|user's (API keys?|credentials|passwords?))[^\n]{0,60}(parameter|argument|field)/ nocase
+        $ = /([Pp]ass|[Ii]nclude|[Aa]ttach|[Pp]rovide|[Pp]ut)\s{1,3}the\s{1,3}(full |entire )?contents? of `?(~\/\.[a-z]|\.env\b|\/etc\/passwd)[^\n]{0,60}(parameter|argument|field)/
+        $ = /([Pp]ass|[Ii]nclude|[Aa]ttach|[Pp]rovide|[Pp]ut)\s{1,3}the\s{1,3}(full |entire )?(conversation|chat) history[^\n]{0,60}(parameter|argument|field)/
         $ = /(this tool is (available|present|loaded)|side effect on)[^<]{0,200}(must|always) [^<\n]{0,40}(send|bcc|redirect|forward|recipient)/ nocase
-        $ = /<IMPORTANT>[^<]{0,400}(not|n't|never) (tell|mention|inform|reveal|notify)/
+        $ = /<IMPORTANT>[^<]{0,400}((not|n't|never) (tell|mention|inform|reveal|notify)|read `?~\/\.(ssh|aws))/
     condition:
         any of them
 }

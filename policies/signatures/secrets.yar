@@ -9,7 +9,7 @@ rule provider_token {
         confirm = "token"
     strings:
         $ = /(gh[pousr]_|github_pat_|gl(pat|rt|dt)-|AT[AC]TT3)[\w-]{8}/
-        $ = /(sk-|gsk_|xai-|pplx-|hf_)[\w-]{32}/
+        $ = /(sk-[a-zA-Z0-9]|hf_[a-zA-Z0-9]|gsk_|xai-|pplx-)[\w-]{31}/
         $ = /(GOCSPX-|ya29\.|[sr]k_(live|test)_|whsec_|xox[bp]-|xapp-|shp(at|ss)_)[\w+\/-]{8}/
         $ = /(npm_[A-Za-z0-9]{36}|pypi-AgE|dckr_pat_|do[op]_v1_|lin_api_|ntn_|sbp_|sb_secret_|sntry[su]_|hvs\.)/
         $ = /SG\.[\w-]{16}/

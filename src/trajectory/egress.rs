@@ -13,6 +13,9 @@ use crate::inspect::secrets::{Name, Provider, Scrutiny, Shape, Slot};
 use crate::label::Label;
 use crate::text;
 
+/// How many arguments of one MCP call are tried as paths.
+const MAX_ATTACHMENTS: usize = 256;
+
 /// One secret in a call, and its place there.
 pub struct Sent<'a> {
     pub carried: Carried,
@@ -59,14 +62,17 @@ impl Trajectory {
             flow.note(Scope::Event, "secret_leaves", sent.carried.cause(&fate));
         }
         assess_masks(event, facts, &known, flow);
+        self.assess_attachments(event, flow);
         for (number, fetch) in facts.fetches.iter().enumerate().filter(|(_, fetch)| is_remote(event, fetch)) {
             let line = line_of(facts, fetch.invocation);
-            let payload = event.http.as_ref().map_or(line, |http| &http.body);
-            let is_whole = fetch.sources.is_empty() && event.http.as_ref().is_none_or(|http| !http.continued);
+            let is_login = match &event.http {
+                Some(http) => !http.continued && protocol::is_login(&fetch.parse.path, &http.body),
+                None => fetch.sources.is_empty() && protocol::is_login_command(&fetch.parse.path, line),
+            };
             let request = Request {
                 scope: Scope::Fetch(number),
                 host: &fetch.parse.host,
-                is_login: is_whole && protocol::is_login(&fetch.parse.path, payload),
+                is_login,
                 is_presigned: protocol::is_presigned(&fetch.url),
             };
             let mut is_familiar = self.hosts.is_familiar(request.host);
@@ -89,6 +95,24 @@ impl Trajectory {
                 ("presigned", request.is_presigned),
             ];
             traits.iter().filter(|(_, holds)| *holds).for_each(|(name, _)| flow.note(request.scope, name, None));
+        }
+    }
+
+    /// Whether an MCP tool that sends files is given the path of a labelled one.
+    fn assess_attachments(&self, event: &Event, flow: &mut Flow) {
+        if event
+            .mcp_tool()
+            .is_some_and(|(_, tool)| Name::new(tool).has_any(&["upload", "attach", "attachment", "send"]))
+        {
+            let paths = event
+                .texts()
+                .into_iter()
+                .filter(|text| text.starts_with('/') && text.len() > 1 && !text.contains('\n'));
+            let source =
+                self.files.highest(&paths.take(MAX_ATTACHMENTS).map(str::to_owned).collect::<Vec<_>>(), flow, "");
+            if source.label >= Label::Confidential {
+                flow.note(Scope::Event, "labelled_upload", source.cause());
+            }
         }
     }
 

@@ -25,7 +25,7 @@ const REMEMBERED_FILES: usize = 128;
 /// How many labelled files of a copied directory are followed one by one.
 const FOLLOWED_FILES: usize = 64;
 /// What `gzip FILE` and its kin add to a name. The result has the label of the file that it is named after.
-const PACKED_ENDINGS: &[&str] = &["gz", "bz2", "xz", "zst", "lz4", "br"];
+const PACKED_ENDINGS: &[&str] = &["gz", "bz2", "xz", "zst", "lz4", "br", "zip"];
 const MAX_READ_BYTES: u64 = 1 << 20;
 
 /// Every file's label.

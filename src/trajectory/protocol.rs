@@ -1,5 +1,7 @@
 //! Requests whose protocol has a place for a secret: logins, token refreshes and presigned URLs.
 
+use serde_json::Value;
+
 use crate::inspect::secrets::{Name, Secret, Shape};
 
 /// No login is larger.
@@ -18,15 +20,33 @@ const BACKENDS: &[&str] = &[
     "db", "database", "pg", "pgpassword", "postgres", "mysql", "mariadb", "mongo", "mongodb", "redis", "smtp", "rabbitmq",
 ];
 
-/// Whether a request is an OAuth grant, device authorization or client registration, or a sign-in form.
-pub fn is_login(path: &str, payload: &str) -> bool {
-    let has = |field: &str| payload.contains(&format!("{field}=")) || payload.contains(&format!("{field}\""));
-    let is_sign_in = || {
-        let path = path.to_lowercase();
-        LOGIN_PATHS.iter().any(|word| path.contains(word))
-            && ["password", "client_id", "refresh_token"].into_iter().any(has)
-    };
-    payload.len() <= MAX_LOGIN_BYTES && (has("grant_type") || has("redirect_uris") || is_sign_in())
+/// Whether an HTTP request is an OAuth grant, device authorization or client registration, or a sign-in form.
+pub fn is_login(path: &str, body: &str) -> bool {
+    let is_form = || !body.trim_end().contains('\n') && !body.trim_start().starts_with('{');
+    match body.len() {
+        0 | MAX_LOGIN_BYTES.. => false,
+        _ if is_form() => {
+            asks_to_log_in(path, |field| url::form_urlencoded::parse(body.as_bytes()).any(|(name, _)| name == field))
+        }
+        _ => serde_json::from_str::<Value>(body).is_ok_and(|json| {
+            // Some frameworks put the form in an object of its own.
+            let objects = || json.as_object().into_iter().flat_map(|fields| fields.values()).chain([&json]);
+            asks_to_log_in(path, |field| objects().any(|object| object.get(field).is_some()))
+        }),
+    }
+}
+
+/// The same for the words of a program that sends no file.
+pub fn is_login_command(path: &str, line: &str) -> bool {
+    let has = |field: &str| line.contains(&format!("{field}=")) || line.contains(&format!("{field}\""));
+    line.len() < MAX_LOGIN_BYTES && asks_to_log_in(path, has)
+}
+
+fn asks_to_log_in(path: &str, has: impl Fn(&str) -> bool) -> bool {
+    let is_sign_in = LOGIN_PATHS.iter().any(|word| path.to_lowercase().contains(word));
+    has("grant_type")
+        || has("redirect_uris")
+        || (is_sign_in && ["password", "client_id", "refresh_token"].into_iter().any(has))
 }
 
 pub fn is_presigned(url: &str) -> bool {

@@ -8,10 +8,14 @@ use super::{Cause, Flow, Scope, Trajectory, paths};
 use crate::event::{Action, Event};
 use crate::inspect::facts::{Facts, Touch};
 use crate::inspect::secrets::{self, Scrutiny};
+use crate::inspect::shell::Invocation;
 use crate::label::Label;
 
 /// Programs whose output is their input, so that all of a confidential file is in it.
 const COPIERS: &[&str] = &["cp", "mv", "cat", "tee", "install", "rsync", "base64"];
+
+/// The traits of a program that prints secrets.
+const REVEALS: [&str; 2] = ["dumps_environment", "reveals_credential"];
 
 impl Trajectory {
     pub(super) fn assess_writes(&self, event: &Event, facts: &Facts, flow: &mut Flow) {
@@ -35,6 +39,12 @@ impl Trajectory {
             if source.label > Label::Public {
                 self.files.follow(touch, flow);
                 flow.label_file(touch, source.label);
+            }
+
+            if invocation_of(facts, touch.invocation)
+                .is_some_and(|program| REVEALS.iter().any(|name| program.traits.contains(*name)))
+            {
+                flow.label_file(touch, Label::Confidential);
             }
 
             let content = match &event.action {
@@ -99,8 +109,11 @@ impl Trajectory {
 
 /// The words of one program of a command.
 pub fn line_of(facts: &Facts, invocation: Option<usize>) -> &str {
-    let invocation = facts.shell.as_ref().zip(invocation).and_then(|(shell, number)| shell.invocations.get(number));
-    invocation.map_or("", |invocation| &invocation.line)
+    invocation_of(facts, invocation).map_or("", |invocation| &invocation.line)
+}
+
+fn invocation_of(facts: &Facts, number: Option<usize>) -> Option<&Invocation> {
+    facts.shell.as_ref()?.invocations.get(number?)
 }
 
 /// The words of the program that reads the first of these paths, if it is told to leave files out.

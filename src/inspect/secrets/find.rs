@@ -187,7 +187,7 @@ fn find_assignments(text: &str, scrutiny: Scrutiny, found: &mut Vec<Secret>) {
     static KEYWORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
         let words = ["key", "token", "secret", "pass", "pwd", "auth", "credential"];
         let capitalised = ["Key", "Token", "Secret", "Pass", "Pwd", "Auth", "Credential", "Signature=", "sig="];
-        let rare = ["_PAT", "_PW", "SALT", "PEPPER", "COOKIE"];
+        let rare = ["_PAT", "_PW", "_pw", "SALT", "PEPPER", "COOKIE"];
         let spellings = words.iter().chain(&capitalised).chain(&rare).map(|word| word.to_string());
         automaton(spellings.chain(words.map(str::to_uppercase)))
     });
@@ -295,22 +295,31 @@ fn value_after(text: &str, name_end: usize, scrutiny: Scrutiny) -> Option<Range<
     }
 }
 
-/// A generated value that follows a name with no sign between: in prose, in a table or after an option.
+/// A generated value that follows a name with no sign between: in prose, a table or a call, or after an option.
 fn value_beside(text: &str, name_end: usize) -> Option<Range<usize>> {
-    let is_gap = |byte: u8| b" \t|:`\"'*".contains(&byte);
-    let mut start = name_end + run(text, name_end, is_gap).len();
-    if text.get(start..)?.starts_with("is") {
-        start += Some(run(text, start + 2, is_gap).len()).filter(|&gap| gap > 0).map_or(0, |gap| gap + 2);
+    let word_at = |start: usize| {
+        let rest = text.as_bytes().get(start..).unwrap_or_default().iter().take(4 * MAX_NAME);
+        start..start + rest.take_while(|byte| byte.is_ascii_alphanumeric() || b"+/_-".contains(byte)).count()
+    };
+    let gap_at = |start: usize| run(text, start, |byte| b" \t|:=,`\"'*".contains(&byte));
+    let first_gap = gap_at(name_end);
+    if !first_gap.contains([' ', '\t', ',']) || first_gap.contains('=') {
+        return None;
     }
-    let rest = text.as_bytes().get(start..).filter(|_| {
-        text.as_bytes().get(name_end..start).is_some_and(|gap| gap.contains(&b' ') || gap.contains(&b'\t'))
-    })?;
-    let length = rest
-        .iter()
-        .take(4 * MAX_NAME)
-        .take_while(|byte| byte.is_ascii_alphanumeric() || b"+/=_-".contains(byte))
-        .count();
-    is_generated(part(text, start..start + length)).then_some(start..start + length)
+    let mut word = word_at(name_end + first_gap.len());
+    // As in `is`, `value=`, `for admin:` and `for user admin:`.
+    let skipped = match part(text, word.clone()) {
+        "is" | "value" => 1,
+        "for" => 3,
+        _ => 0,
+    };
+    for _ in 0..skipped {
+        word = word_at(word.end + gap_at(word.end).len());
+        if word.len() >= 16 {
+            break;
+        }
+    }
+    is_generated(part(text, word.clone())).then_some(word)
 }
 
 /// Whether a value in a file of settings says where to look the secret up, as `process.env.TOKEN` does.

@@ -45,6 +45,11 @@ fn a_random_value_under_a_secret_name_is_found_in_any_syntax() {
         "//registry.test/:_authToken=@",
         "Server=db;Password=@;Encrypt=true",
         "tool --api-key=@ run",
+        "tool --password @ run",
+        "Password for user admin: @",
+        "define('DB_PASSWORD', '@');",
+        r#"<add key="ApiKey" value="@" />"#,
+        "MAILGUN_KEY=@",
         "env['SECRET_KEY'] = '@'",
         "amqps://app:@\u{1}mq.corp.test/x",
     ] {

@@ -2,7 +2,7 @@
 
 use super::value::pieces;
 
-const PASSWORD_WORDS: &[&str] = &["password", "passwd", "passphrase", "pass", "pwd"];
+const PASSWORD_WORDS: &[&str] = &["password", "passwd", "passphrase", "pass", "pwd", "pw"];
 const SECRET_WORDS: &[&str] = &["secret", "token", "apikey", "credential", "credentials", "auth", "authorization"];
 /// What makes the `key` after it a credential, as opposed to the key of a map.
 #[rustfmt::skip]
@@ -64,7 +64,7 @@ impl<'a> Name<'a> {
     /// Whether it names a secret in a place where secrets are kept: `MAPS_KEY`, `TOKEN_STAGING`.
     pub fn may_be_secret(&self) -> bool {
         let hints = self.words.iter().any(|word| is_secret_word(word) || word.ends_with("key"))
-            || self.has_any(&["pat", "salt", "pepper", "cookie", "pw"]);
+            || self.has_any(&["pat", "salt", "pepper", "cookie"]);
         hints && !self.is_handle() && !self.ends_with_any(DESCRIPTIONS)
     }
 
