@@ -289,7 +289,6 @@ fn open_guard(
         collector: collector.map(export::Settings::shown_endpoint),
         sandbox: config.settings.sandbox.enabled,
         untrusted: options.overrides.untrusted,
-        ..RunInfo::default()
     };
     let recorder = Journal::open(&config.data_dir)?
         .begin(info, config.settings.journal.body_bytes, &|text| trajectory.redact(text))?;
