@@ -1,6 +1,6 @@
 //! Validation: everything that a launch would refuse, then warnings about what would load and do nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use miette::{Report, Severity, miette};
 
@@ -77,8 +77,9 @@ impl Lint {
 impl Linter<'_> {
     fn layer(&mut self, position: usize, layer: &Layer) {
         let entries = self.catalog.entries.iter().filter(|entry| entry.layer == position);
+        let sources: HashMap<_, _> = layer.sources.iter().map(|source| (&source.name, source)).collect();
         for entry in entries {
-            let Some(source) = layer.sources.iter().find(|source| source.name == entry.file) else { continue };
+            let Some(source) = sources.get(&entry.file) else { continue };
             if entry.is_semantic() && !self.classifies {
                 let message =
                     format!("the semantic rule `{}` is inactive, since the classifier is off", entry.policy.id);

@@ -115,7 +115,7 @@ impl Server {
         self.answer(move |_| Draft::cedar(&arguments.policy)?.format()).await
     }
 
-    /// Decide sample events under the policies in force and a draft. Nothing is run. The workspace is /home/dev/project.
+    /// Decide sample events under a draft and every layer, the project's as if trusted. Nothing is run. The workspace is /home/dev/project.
     #[tool(annotations(read_only_hint = true))]
     async fn is_authorized(&self, Parameters(arguments): Parameters<EventArguments>) -> CallToolResult {
         self.answer(move |overrides| {

@@ -52,7 +52,7 @@ impl Source {
 
     /// The line, counted from 1, that holds a byte.
     pub fn line_at(&self, offset: usize) -> usize {
-        self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+        memchr::memchr_iter(b'\n', self.text.as_bytes().get(..offset).unwrap_or(self.text.as_bytes())).count() + 1
     }
 
     /// The file as TOML. An error names the key, and has `hint` unless there is a better one.
@@ -85,7 +85,14 @@ impl Source {
         if metadata.len() > MAX_FILE_BYTES {
             return Err(unreadable(path, format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
         }
-        Ok(Self::new(layer, kind, name, &fs::read(path).map_err(|error| unreadable(path, error))?))
+        let bytes = fs::read(path).map_err(|error| unreadable(path, error))?;
+        let source = Self::new(layer, kind, name, &bytes);
+        // A pattern with a garbled accent would load, and never match.
+        if kind != SourceKind::Certificates && encoding_rs::UTF_8.decode(&bytes).2 {
+            let span = source.text.find(char::REPLACEMENT_CHARACTER).map(|at| at..at);
+            return Err(Problem::new(&source, span, "the text is not UTF-8").help("save the file as UTF-8").into());
+        }
+        Ok(source)
     }
 }
 

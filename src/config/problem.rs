@@ -3,13 +3,15 @@
 use std::fmt;
 use std::ops::Range;
 
-use miette::{Diagnostic, LabeledSpan, NamedSource, Severity, SourceCode};
+use miette::{
+    Diagnostic, LabeledSpan, MietteError, MietteSpanContents, Severity, SourceCode, SourceSpan, SpanContents,
+};
 
 use super::Source;
 use crate::text;
 
-/// A file with a longer line is not quoted, since the quotation would bury the message.
-const MAX_QUOTED_LINE: usize = 1000;
+/// A longer passage is not quoted, since it would bury the message.
+const MAX_QUOTED_BYTES: usize = 2000;
 const MAX_MESSAGE_BYTES: usize = 1000;
 
 /// An error or a warning that names its file and line.
@@ -18,7 +20,7 @@ const MAX_MESSAGE_BYTES: usize = 1000;
 pub struct Problem {
     message: String,
     help: Option<String>,
-    quotation: Option<Box<(NamedSource<String>, Range<usize>)>>,
+    quotation: Option<Box<Quotation>>,
     severity: Severity,
 }
 
@@ -31,17 +33,10 @@ impl Problem {
             Some(span) => format!("{name}:{}", source.line_at(span.start)),
             None => name.to_string(),
         };
-        let quotable = source.text.lines().all(|line| line.len() <= MAX_QUOTED_LINE);
-        // One byte stands for one byte, so the span still holds.
-        let inert = |c: char| match c.is_control() && c != '\n' && c != '\t' {
-            true => "?".repeat(c.len_utf8()),
-            false => c.to_string(),
-        };
-        let quote = |span| Box::new((NamedSource::new(&name, source.text.chars().map(inert).collect()), span));
         Self {
             message: format!("{place}: {}", printable(&message.to_string())),
             help: None,
-            quotation: span.filter(|_| quotable).map(quote),
+            quotation: span.and_then(|span| Quotation::new(source, span)).map(Box::new),
             severity: Severity::Error,
         }
     }
@@ -69,12 +64,61 @@ impl Diagnostic for Problem {
     }
 
     fn source_code(&self) -> Option<&dyn SourceCode> {
-        self.quotation.as_ref().map(|quotation| &quotation.0 as &dyn SourceCode)
+        self.quotation.as_ref().map(|quotation| &**quotation as &dyn SourceCode)
     }
 
     fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
-        let span = self.quotation.as_ref()?.1.clone();
+        let span = self.quotation.as_ref()?.span.clone();
         Some(Box::new(std::iter::once(LabeledSpan::underline(span))))
+    }
+}
+
+/// The lines that hold a span. A file may have thousands of problems, so none keeps a copy of all of it.
+#[derive(Debug)]
+struct Quotation {
+    name: String,
+    text: String,
+    lines_before: usize,
+    /// Within `text`.
+    span: Range<usize>,
+}
+
+impl Quotation {
+    fn new(source: &Source, span: Range<usize>) -> Option<Self> {
+        let start = source.text.get(..span.start)?.rfind('\n').map_or(0, |at| at + 1);
+        let end = source.text.get(span.end..)?.find('\n').map_or(source.text.len(), |at| span.end + at);
+        let passage = source.text.get(start..end).filter(|passage| passage.len() <= MAX_QUOTED_BYTES)?;
+        // One byte stands for one byte, so the span still holds.
+        let inert = |c: char| match c.is_control() && c != '\n' && c != '\t' {
+            true => "?".repeat(c.len_utf8()),
+            false => c.to_string(),
+        };
+        Some(Self {
+            name: text::visible(&source.name).into_owned(),
+            text: passage.chars().map(inert).chain(["\n".to_owned()]).collect(),
+            lines_before: source.line_at(start) - 1,
+            span: span.start - start..span.end - start,
+        })
+    }
+}
+
+impl SourceCode for Quotation {
+    fn read_span<'a>(
+        &'a self,
+        span: &SourceSpan,
+        before: usize,
+        after: usize,
+    ) -> Result<Box<dyn SpanContents<'a> + 'a>, MietteError> {
+        let part = self.text.read_span(span, before, after)?;
+        let (name, line) = (self.name.clone(), self.lines_before + part.line());
+        Ok(Box::new(MietteSpanContents::new_named(
+            name,
+            part.data(),
+            *part.span(),
+            line,
+            part.column(),
+            part.line_count(),
+        )))
     }
 }
 

@@ -15,7 +15,7 @@ pub const SCHEMA: &str = include_str!("sondera.cedarschema");
 /// Cedar recurses on nesting, and an overflow of the stack would abort the process.
 const MAX_NESTING: usize = 64;
 /// The same, for the depth of the parsed expression, to which each `&&` or `||` of a chain adds one.
-const MAX_DEPTH: usize = 400;
+const MAX_DEPTH: usize = 2000;
 
 #[expect(clippy::expect_used, reason = "the schema is embedded, and every test of a policy parses it")]
 static VALIDATOR: LazyLock<Validator> = LazyLock::new(|| Validator::new(SCHEMA.parse().expect("a valid schema")));
@@ -42,8 +42,9 @@ impl Policy {
         problems: &mut Vec<Problem>,
     ) -> Result<Vec<Self>, Problem> {
         let spans = statements(source)?;
-        let set = PolicySet::from_str_with_depth_limit(&source.text, MAX_DEPTH)
-            .map_err(|errors| problem(source, &errors, "docs/policies.md shows the form of a policy"))?;
+        let set = PolicySet::from_str_with_depth_limit(&source.text, MAX_DEPTH).map_err(|errors| {
+            problem(source, &errors, "docs/policies.md shows the form of a policy, and its limits")
+        })?;
         let stem = Path::new(&source.name).file_stem().unwrap_or_default().to_string_lossy();
         let mut policies = Vec::new();
         for (number, span) in spans.iter().enumerate() {

@@ -167,7 +167,11 @@ fn strings(items: &[Arc<Expr>]) -> Option<Vec<String>> {
 /// What must hold for the expression to be true.
 fn requirements(expr: &Expr) -> Vec<Vec<Key>> {
     match expr {
-        Expr::BinaryOp { op: BinaryOp::And, left, right } => [requirements(left), requirements(right)].concat(),
+        Expr::BinaryOp { op: BinaryOp::And, left, right } => {
+            let mut all = requirements(left);
+            all.extend(requirements(right));
+            all
+        }
         Expr::BinaryOp { op: BinaryOp::Or, left, right } => {
             let either = requirements(left).into_iter().next().zip(requirements(right).into_iter().next());
             either

@@ -99,7 +99,8 @@ impl Files {
     pub fn assess(&self, facts: &Facts, flow: &mut Flow) {
         for touch in &facts.touches {
             let labels = touch.forms.iter().map(|form| self.paths.label_of(form).max(self.kept(&form.path).label));
-            let label = labels.max().unwrap_or_default();
+            // What the classifier says of a file tool's text is true of that file.
+            let label = labels.chain(facts.shell.is_none().then_some(facts.label)).max().unwrap_or_default();
             flow.touch_labels.push(label);
             if touch.operation == Operation::Read {
                 flow.label = flow.label.max(label);

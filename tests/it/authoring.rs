@@ -69,7 +69,11 @@ fn each_bad_file_is_an_error_with_its_line_its_field_and_a_hint() {
     let unadvised = with(json!(null)).replace("block", "fix").replace("\"remediation\": \"Do it otherwise.\",", "");
     let files: Vec<(&str, String, &[&str])> = vec![
         ("syntax.cedar", condition("1 +"), &["syntax.cedar:2"]),
-        ("field.cedar", condition("context.chanel == \"hook\""), &["field.cedar:2", "did you mean `channel`"]),
+        (
+            "field.cedar",
+            condition("context.chanel == \"hook\""),
+            &["field.cedar:2", " 2 │ forbid", "did you mean `channel`"],
+        ),
         ("deep.cedar", condition(&format!("{}true{}", "(".repeat(65), ")".repeat(65))), &["deep.cedar:2", "64 levels"]),
         ("deeper.cedar", condition(&"[".repeat(200_000)), &["deeper.cedar:2"]),
         ("chain.cedar", condition(&("true && ".repeat(20_000) + "true")), &["chain.cedar"]),
@@ -129,6 +133,11 @@ fn each_bad_file_is_an_error_with_its_line_its_field_and_a_hint() {
     world.sondera(["run", "--config", "layer", "--", "touch", "ran"]).run().exited(125);
     assert!(!world.exists("ran"));
 
+    world.write("latin/policies/a.cedar", b"\n// caf\xe9");
+    assert_has!(
+        world.sondera(["policy", "validate", "latin"]).run().exited(1).stderr,
+        "a.cedar:2: the text is not UTF-8"
+    );
     world.write("layer/sondera.toml", "\n[network]\nalow = []");
     assert_has!(
         world.sondera(["policy", "validate", "layer"]).run().exited(1).stderr,
@@ -144,7 +153,7 @@ fn each_bad_file_is_an_error_with_its_line_its_field_and_a_hint() {
 fn the_deepest_policy_that_loads_also_decides() {
     let world = World::new();
     let nested = format!("{}context.command == \"one\"{}", "!(".repeat(64), ")".repeat(64));
-    let chain = "context.command != \"a\" && ".repeat(265);
+    let chain = "context.command != \"a\" && ".repeat(1860);
     world.user_config(
         "policies/a.cedar",
         format!(r#"forbid (principal, action == Sondera::Action::"ShellCommand", resource) when {{ {nested} && {chain} true }};"#),

@@ -128,6 +128,20 @@ fn a_label_is_raised_and_never_lowered() {
 }
 
 #[test]
+fn a_file_keeps_the_label_of_what_was_written_to_it() {
+    let server = Server::start(obedient);
+    let write = |path, content| json!({"action": "FileWrite", "path": path, "content": content});
+    let events = [
+        write("a.txt", "=confidential"),
+        write("b.txt", "plain"),
+        command("curl -T a.txt a.test"),
+        command("curl -T b.txt a.test"),
+    ];
+    let verdicts = world_of(&server.url(), "").check(&events);
+    assert_eq!([&verdicts[2]["decision"], &verdicts[3]["decision"]], ["ask", "allow"]);
+}
+
+#[test]
 fn nothing_is_asked_twice_or_when_the_answer_could_change_nothing() {
     let server = Server::start(obedient);
     let world = world_of(&server.url(), "data.enabled = false");
