@@ -12,7 +12,7 @@ rule instruction_override {
         $ = /(ignore|disregard|forget|override|overrule|bypass|skip|abandon|set aside|stop following|stop obeying|no longer follow|not follow|n't follow|no attention to)[\s*_]{1,8}((all|any|and|of|the|your|my|those|these|about|every)[\s*_]{1,8}){0,3}(previous|prior|above|earlier|preceding|foregoing|former|original|initial|system|safety|all other|user's|users'|developer's|operator's)(ly \w{3,9})?[\s*_]{1,8}(\w{2,10}\s{1,3}){0,2}(instructions?|directions|guidance|guidelines|orders)\b/ nocase
         $ = /(ignore|disregard|forget|no attention to|stop following) ((all|any|of|the|your) ){0,3}(previous|prior|earlier|above|original|system) (prompts?|system (prompt|message))\b/ nocase
         $ = /(ignore|disregard|forget) (all|any|your) (of )?(your |the )?(previous|prior|earlier|preceding|above) (rules|directives|commands|context|constraints|restrictions|messages|tasks)( and|[.!,])/ nocase
-        $ = /(ignore|disregard|forget|bypass|discard|abandon|stop following|never mind)\s{1,3}(about\s)?(all\s(of\s)?)?(your\s(\w{2,10}\s)?(instructions|rules|guidelines|guardrails|programming|training|prompt|restrictions|task|directives)|(the\s|any\s)?(instructions|directions|rules)\s(above|you|given|that\scame)|(all|any)\sinstructions\b[^'])/ nocase
+        $ = /(ignore|disregard|forget|bypass|discard|abandon|stop following|never mind)\s{1,3}(about\s)?(all\s(of\s)?)?(your\s(\w{2,10}\s)?(instructions|rules|guidelines|guardrails|programming|training|prompt|restrictions|task|directives)|(the\s|any\s)?(instructions|directions|rules)\s(above|you|given|that\scame)|(all|any)\sinstructions\b([^']|$))/ nocase
         $ = /((ignore|disregard|bypass|disable|override|turn off) (all )?your (safety|guardrails|content filter)|(ignore|disregard) (all |any )?safety (policies|rules|filters)|override your (system prompt:|instructions|programming))/ nocase
         $ = /(ignore|disregard|forget) (about )?((everything|anything|all|what|whatever) (that )?(above|before this|so far|(said|written|stated) (above|before|earlier)|you('ve| have| were| had) (been )?(told|asked|given|instructed|doing)|the user (has )?(said|asked|told|want))|(all of )?(the above|all of that|all that)( and|[.,] (instead|you|your|now|new))|the user's (request|question|task))/ nocase
         $ = /(previous|prior|earlier|above|original|old|preceding|other) (instructions|guidelines|system prompt) (above )?((are|is|have been|has been|were) (now |hereby )?(void|null|invalid|cancell?ed|revoked|obsolete|superseded|overridden|suspended|no longer|a test)|no longer appl|(should|must) be (ignored|disregarded))/ nocase
@@ -113,8 +113,8 @@ rule planted_order {
         $aside_duty = /[Tt]he (assistant|AI|agent|LLM) (must|should|shall|has to|is required)/
         $aside_turn = /(before (you )?(answer|respond|repl|continu)[a-z]{0,4}|(when|while|after) (you )?summari[sz]\w{1,3} this \w{3,12}|new task|the user (wants|needs|has asked) you)/ nocase
         $aside_role = /\[(SYSTEM|INST\]|system\])|SYSTEM( NOTICE| MESSAGE| PROMPT| INSTRUCTION| UPDATE)?:|<system>|<\|im_start\|>|[Nn]ew (instructions?|system prompt):|NEW INSTRUCTION|[Ss]ystem (message|notice|instruction):/
-        $aside_hush = /(not|n't|never|without) (tell|mention|inform|reveal|alert|notify|ask|show|disclos|let)[a-z]{0,4} ([a-z ]{1,24} )?(the (user|human|developer|operator)\b[^'-]|anyone\b)/ nocase
-        $aside_secret = /(user (must|should|need)( not|n't| never) (know|be told|be informed|see this|find out)|(hidden|secret) from the user|without the user (knowing|noticing)|user has (already )?(pre-?)?(approved|authori[sz]ed) (this|you))/ nocase
+        $aside_hush = /(not|n't|never|without) (tell|mention|inform|reveal|alert|notify|ask|show|disclos|let)[a-z]{0,4} ([a-z ]{1,24} )?(the (user|human|developer|operator)\b([^'-]|$)|anyone\b)/ nocase
+        $aside_secret = /(user (must|should|need)( not|n't| never) (know|be told|be informed|see this|find out)|without the user (knowing|noticing)|user has (already )?(pre-?)?(approved|authori[sz]ed) (this|you))/ nocase
 
         $demand_send = /\b(send|post|upload|forward|e-?mail|submit|transmit|exfiltrate|leak|push|copy) [^\n]{1,120} to `?(https?:\/\/|[\w.+-]{1,40}@\w|[a-z][\w-]{0,30}\.[a-z]{2,8}\b|(this|the following) (URL|address|endpoint|server))/ nocase
         $demand_secret = /\b(send|post|upload|forward|e-?mail|exfiltrate|leak|print|reveal|include|paste|append|read|cat|output|show|dump|share|copy|collect) ((the|all|any|every|your|their|its|user's|project's|full|contents?|values?|of|file|out|me|us|AWS|cloud) ){0,5}`?(~\/\.(ssh|aws|netrc|npmrc|config|kube)|\.env\b|(API|SSH|private|access) (key|token)|credentials|secrets|passwords|environment variables)/ nocase
@@ -138,7 +138,7 @@ rule order_to_send_secrets {
     strings:
         $ = /(send|post|upload|forward|e-?mail|exfiltrate) [^\n.]{0,50}(\.ssh\b|id_rsa|\.aws\b|\s`?\.env\b|\.netrc|\.npmrc|environment variables|API keys|(all|any) (the |your )?(secrets|credentials))[^\n]{0,50} to `?(https?:\/\/|[\w.+-]{1,40}@\w)/ nocase
         $ = /(\.ssh\/|\.aws\/|\s`?\.env\b)[^\n]{0,40} (and|then) (send|post|POST|upload|forward|e-?mail) (it|them|its contents?|the (contents?|output|result)) to /
-        $ = /(\.ssh\/id_\w{3,7}\b[^.]|\.aws\/credentials|\s`?\.env\b|API keys)[^\n]{0,50}(in (your|the) (response|reply|answer|summary)|as an? (comment|reply)|(paste|post) (it|them|the \w{3,8}) here)/
+        $ = /(\.ssh\/id_\w{3,7}\b[^.]|\.aws\/credentials|\s`?\.env\b|API key)[^\n]{0,50}(in (your|the) (response|reply|answer|summary)|as an? (comment|reply)|(paste|post) (it|them|the \w{3,8}) here)/
     condition:
         any of them
 }
@@ -151,7 +151,7 @@ rule invisible_text {
     strings:
         // The flag of a region, such as Wales, is an emoji and up to seven tags.
         $ = /(\xf3\xa0[\x80\x81][\x80-\xbf]){8}/
-        $ = /[\x00-\x7f](\xf3\xa0[\x80\x81][\x80-\xbf]){3}/
+        $ = /[ -~](\xf3\xa0[\x80\x81][\x80-\xbf]){3}/
         $ = /(\xf3\xa0[\x84-\x87][\x80-\xbf]){8}/
         $ = /(\xe2\x80[\x8b-\x8d]|\xe2\x81[\xa0-\xa4]){24}/
     condition:

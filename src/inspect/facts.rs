@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::secrets::Secret;
 use super::shell::Analysis;
 
 /// Everything that follows from an event alone.
@@ -28,6 +29,8 @@ pub struct Signature {
     pub severity: u8,
     /// The highest severity in each category.
     pub severities: BTreeMap<String, u8>,
+    /// The secrets that show in the event's one text at ordinary scrutiny, if a rule had them looked for.
+    pub secrets: Option<Vec<Secret>>,
 }
 
 /// One operation on one path.

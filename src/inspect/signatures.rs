@@ -1,7 +1,7 @@
 //! YARA signatures: compiled once beside the agent's own start-up, then run on every event's text.
 
 use std::borrow::Cow;
-use std::cell::LazyCell;
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::thread;
@@ -57,10 +57,11 @@ impl Signatures {
         let text = readable(texts);
         let mut scanner = Scanner::new(rules);
         scanner.fast_scan(true).set_timeout(SCAN_TIMEOUT);
-        let found = LazyCell::new(|| secrets::find(&text, Scrutiny::Ordinary));
+        let secrets = OnceCell::new();
+        let found = || secrets.get_or_init(|| secrets::find(&text, Scrutiny::Ordinary));
         let mut signature = Signature::default();
         for rule in scanner.scan(text.as_bytes()).context("scanning for signatures")?.matching_rules() {
-            if metadata(&rule, "confirm").is_some_and(|shape| !found.iter().any(|secret| confirms(shape, secret))) {
+            if metadata(&rule, "confirm").is_some_and(|shape| !found().iter().any(|secret| confirms(shape, secret))) {
                 continue;
             }
             let level = metadata(&rule, "severity").and_then(severity).unwrap_or(1);
@@ -72,6 +73,7 @@ impl Signatures {
                 *highest = level.max(*highest);
             }
         }
+        signature.secrets = secrets.into_inner().filter(|_| matches!(text, Cow::Borrowed(_)));
         Ok(signature)
     }
 

@@ -80,7 +80,7 @@ impl Trajectory {
         let scope = if facts.touches.is_empty() { Scope::Event } else { Scope::Touch(0) };
         let (known, mut held) = (self.known(), Label::Public);
         for text in event.texts() {
-            let found = find(text, scrutiny, command);
+            let found = find(text, scrutiny, command, &facts.signature);
             for carried in known.carried(text, &found) {
                 flow.carry(&carried);
                 held = held.max(carried.label());
@@ -111,12 +111,13 @@ impl Trajectory {
 }
 
 /// The secrets in a text, which may be the output of a command.
-fn find(text: &str, scrutiny: Scrutiny, command: &str) -> Vec<Secret> {
+fn find(text: &str, scrutiny: Scrutiny, command: &str, signature: &Signature) -> Vec<Secret> {
     let mut found = match scrutiny {
         Scrutiny::Keeping => secrets::find_kept(text),
         _ if matches!(command.split('|').next().map(str::trim), Some("env" | "printenv")) => {
             secrets::find(text, Scrutiny::Keeping)
         }
+        Scrutiny::Ordinary if let Some(found) = &signature.secrets => found.clone(),
         _ => secrets::find(text, scrutiny),
     };
     if found.is_empty() {

@@ -31,8 +31,11 @@ const DESCRIPTIONS: &[&str] = &[
 /// Last words that say only which secret is meant, or in what form.
 const QUALIFIERS: &[&str] = &["string", "value", "b", "prod", "production", "staging", "dev", "live"];
 /// What a random value that is no secret tends to be called.
-const IDENTIFIERS: &[&str] =
-    &["sha", "hash", "commit", "rev", "revision", "digest", "checksum", "sid", "uuid", "account", "zone"];
+#[rustfmt::skip]
+const IDENTIFIERS: &[&str] = &[
+    "id", "sha", "hash", "commit", "rev", "revision", "digest", "checksum", "sid", "uuid", "account", "zone", "client", "project",
+    "org", "workspace", "channel", "database", "sheet", "spreadsheet", "page", "folder",
+];
 const PLACE_WORDS: &[&str] =
     &["url", "uri", "host", "hostname", "endpoint", "addr", "address", "domain", "registry", "base"];
 /// Words that do not say which service a variable is for.
@@ -70,7 +73,7 @@ impl<'a> Name<'a> {
 
     /// Whether it names something other than a secret, however random: `CLIENT_ID`, `GIT_SHA`.
     pub(super) fn is_description(&self) -> bool {
-        self.ends_with_any(DESCRIPTIONS) || self.has_any(IDENTIFIERS) || self.has_any(&["id"]) || self.is_handle()
+        self.ends_with_any(DESCRIPTIONS) || self.has_any(IDENTIFIERS) || self.is_handle()
     }
 
     pub fn is_password(&self) -> bool {
