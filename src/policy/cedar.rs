@@ -15,7 +15,8 @@ pub const SCHEMA: &str = include_str!("sondera.cedarschema");
 /// Cedar recurses on nesting, and an overflow of the stack would abort the process.
 const MAX_NESTING: usize = 64;
 /// The same, for the depth of the parsed expression, to which each `&&` or `||` of a chain adds one.
-const MAX_DEPTH: usize = 2000;
+/// Evaluating it takes about half of a deciding thread's 8 MiB stack.
+const MAX_DEPTH: usize = 1000;
 
 #[expect(clippy::expect_used, reason = "the schema is embedded, and every test of a policy parses it")]
 static VALIDATOR: LazyLock<Validator> = LazyLock::new(|| Validator::new(SCHEMA.parse().expect("a valid schema")));

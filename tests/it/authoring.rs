@@ -152,13 +152,14 @@ fn each_bad_file_is_an_error_with_its_line_its_field_and_a_hint() {
 #[test]
 fn the_deepest_policy_that_loads_also_decides() {
     let world = World::new();
-    let nested = format!("{}context.command == \"one\"{}", "!(".repeat(64), ")".repeat(64));
-    let chain = "context.command != \"a\" && ".repeat(1860);
+    let nested = format!("{}context.url_parse.host == \"one.test\"{}", "!(".repeat(64), ")".repeat(64));
+    let chain = "context.url == \"a\" || ".repeat(865);
     world.user_config(
         "policies/a.cedar",
-        format!(r#"forbid (principal, action == Sondera::Action::"ShellCommand", resource) when {{ {nested} && {chain} true }};"#),
+        format!(r#"forbid (principal, action == Sondera::Action::"WebFetch", resource) when {{ {nested} || {chain} false }};"#),
     );
-    assert_eq!(world.decisions(&["one", "two"]), "block allow");
+    assert_eq!(world.decisions(&["curl one.test", "curl two.test"]), "block allow");
+    assert_has!(world.sondera(["run", "--", "curl", "-s", "http://one.test"]).run().stdout, "Forbidden by");
 }
 
 #[test]
