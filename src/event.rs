@@ -250,6 +250,14 @@ pub struct Call {
     pub host_access: Option<bool>,
 }
 
+impl Call {
+    /// For the later events of one call. They keep only the input's size, or it would be copied for each.
+    pub fn without_input(&self) -> Self {
+        let input_bytes = self.input_bytes.or_else(|| Some(self.arguments.as_ref()?.to_string().len() as u64));
+        Self { arguments: None, input_bytes, ..self.clone() }
+    }
+}
+
 /// One substitution of an edit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Replacement {

@@ -112,7 +112,7 @@ pub trait Agent: Send + Sync {
     }
 
     /// What on this machine would keep its hooks from firing.
-    fn obstacles(&self) -> Vec<Obstacle> {
+    fn obstacles(&self, _environment: &Environment) -> Vec<Obstacle> {
         Vec::new()
     }
 
@@ -158,6 +158,13 @@ pub struct McpServer {
 pub struct Obstacle {
     pub cause: String,
     pub remedy: &'static str,
+}
+
+impl Obstacle {
+    /// Fails on the first of these.
+    fn refuse(obstacles: impl IntoIterator<Item = Self>) -> miette::Result<()> {
+        obstacles.into_iter().next().map_or(Ok(()), |Self { cause, remedy }| Err(miette::miette!(help = remedy, "{cause}")))
+    }
 }
 
 /// What a launch plan is made from.

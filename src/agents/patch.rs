@@ -15,9 +15,7 @@ enum Change<'a> {
 
 /// An event for each file operation of a patch, in order. None if the text names no file.
 pub fn events(patch: &str, call: &Call) -> Vec<Event> {
-    // Only the first event holds the whole input, or a patch to many files would be copied for each.
-    let input_bytes = call.input_bytes.or_else(|| Some(call.arguments.as_ref()?.to_string().len() as u64));
-    let shared = Call { arguments: None, input_bytes, ..call.clone() };
+    let shared = call.without_input();
     let mut events = Vec::new();
     let mut push = |action, call| events.push(Event { call, ..Event::new(Channel::Hook, action) });
     for change in parse(patch) {

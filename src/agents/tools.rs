@@ -1,5 +1,6 @@
 //! Turns a tool call or its output into events, from a table of what the agent's tools do.
 
+use std::mem;
 use std::num::NonZeroUsize;
 
 use anyhow::Context;
@@ -49,8 +50,13 @@ impl Use<'_> {
     /// The events of the call. An unknown tool, or an input in an unknown shape, is judged as a generic tool.
     pub fn call(self) -> Vec<Event> {
         let call = self.described();
-        let events: Vec<_> = self.kinds().flat_map(|kind| self.events(kind, call.clone())).collect();
-        if events.is_empty() { vec![event(self.generic(), call)] } else { events }
+        let shared = call.without_input();
+        let mut events: Vec<_> = self.kinds().flat_map(|kind| self.events(kind, shared.clone())).collect();
+        match events.first_mut() {
+            Some(first) => first.call.arguments = call.arguments,
+            None => events.push(event(self.generic(), call)),
+        }
+        events
     }
 
     /// The event of its output. `code` is the exit or HTTP status, where the agent gives one.
@@ -113,8 +119,8 @@ impl Use<'_> {
                 return patch::events(self.input.get(text).unwrap_or(self.input).as_str().unwrap_or_default(), &call);
             }
             Kind::Fetch { .. } | Kind::FetchAll { .. } => {
-                let prompt = text("prompt").unwrap_or_default();
-                self.urls(kind).into_iter().map(|url| Action::WebFetch { url, prompt: prompt.clone() }).collect()
+                let mut prompt = text("prompt").unwrap_or_default();
+                self.urls(kind).into_iter().map(|url| Action::WebFetch { url, prompt: mem::take(&mut prompt) }).collect()
             }
             Kind::Skill { name } => {
                 call.skill = text(name);

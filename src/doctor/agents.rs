@@ -32,7 +32,7 @@ fn check_one(agent: &dyn Agent, environment: &Environment) -> Vec<Check> {
         Ok(notice) => checks.extend(notice.map(|notice| Check::new(name, Status::Note, notice))),
         Err(report) => checks.push(Check::failed(name, &report)),
     }
-    for obstacle in agent.obstacles() {
+    for obstacle in agent.obstacles(environment) {
         checks.push(
             Check::new(name, Status::Fault, format!("hooks will not fire: {}", obstacle.cause)).remedy(obstacle.remedy),
         );

@@ -77,7 +77,7 @@ impl Agent for Claude {
         matches!(argument, "--version" | "-v" | "--help" | "-h" | "update" | "upgrade" | "install")
     }
 
-    fn obstacles(&self) -> Vec<Obstacle> {
+    fn obstacles(&self, _: &Environment) -> Vec<Obstacle> {
         managed::obstacles()
     }
 

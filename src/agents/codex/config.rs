@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use crate::agents::flags::Flags;
 use crate::agents::settings::{self, entries, http_servers, layered, strings};
-use crate::agents::{Environment, Survey};
+use crate::agents::{Environment, Obstacle, Survey};
 
 pub const OVERRIDE_FLAGS: [&str; 2] = ["-c", "--config"];
-pub const SYSTEM_DIR: &str = "/etc/codex";
+const SYSTEM_CONFIG: &str = "/etc/codex/config.toml";
+const REQUIREMENTS: &str = "/etc/codex/requirements.toml";
 const DEFAULT_MODEL_URLS: [&str; 2] = ["https://api.openai.com", "https://chatgpt.com"];
 const BASE_URL_VARIABLES: [&str; 3] = ["OPENAI_BASE_URL", "OPENAI_API_BASE", "CODEX_OSS_BASE_URL"];
 /// Where Ollama and LM Studio listen.
@@ -24,6 +25,8 @@ pub struct Config {
     pub project_directories: Vec<PathBuf>,
     /// What the user's `-c` flags set.
     pub overrides: Value,
+    /// What the administrator requires.
+    pub requirements: Value,
     /// The system's, the user's and their profile's files.
     files: Value,
     /// The layers of the project, if the user has told Codex to trust it.
@@ -40,7 +43,7 @@ impl Config {
         let home = settings::directory(environment, "CODEX_HOME", ".codex");
         let user = (!flags.has(&["--ignore-user-config"])).then(|| home.join("config.toml"));
         let profile = flags.values(&["-p", "--profile"]).pop().map(|name| home.join(format!("{name}.config.toml")));
-        let paths = [Path::new(SYSTEM_DIR).join("config.toml")].into_iter().chain(user).chain(profile);
+        let paths = [PathBuf::from(SYSTEM_CONFIG)].into_iter().chain(user).chain(profile);
         let moved_to = flags.values(&["-C", "--cd"]).pop();
         let project_directories = settings::project_directories(&settings::working_directory(moved_to.as_deref()));
         let skill_parents = project_directories.iter().flat_map(|dir| [dir.join(".agents"), dir.join(".codex")]);
@@ -50,6 +53,7 @@ impl Config {
             overrides: layered(flags.values(&OVERRIDE_FLAGS).iter().filter_map(|text| parse_override(text))),
             directories: moved_to.into_iter().chain(flags.values(&["--add-dir"])).map(PathBuf::from).collect(),
             skill_directories: skill_parents.map(|parent| parent.join("skills")).collect(),
+            requirements: settings::read(Path::new(REQUIREMENTS)),
             is_local: flags.has(&["--oss"]),
             project: Value::Null,
             project_directories,
@@ -95,8 +99,24 @@ impl Config {
         Survey { environment, model_urls, directories: self.directories.clone(), mcp_servers: mcp_servers.concat() }
     }
 
+    /// What no override of ours can undo.
+    pub fn obstacles(&self) -> Vec<Obstacle> {
+        let is_required = |pointer, value| self.requirements.pointer(pointer) == Some(&Value::Bool(value));
+        let barred = is_required("/features/hooks", false) || is_required("/allow_managed_hooks_only", true);
+        let barred = barred.then(|| Obstacle {
+            cause: format!("`{REQUIREMENTS}` switches hooks off"),
+            remedy: "ask your administrator to allow them, or use `--agent generic` to run without hooks",
+        });
+        let is_proxy = |name: &String| ["HTTP_PROXY", "HTTPS_PROXY"].contains(&name.to_uppercase().as_str());
+        let rerouted = self.dotenv().into_keys().find(is_proxy).map(|name| Obstacle {
+            cause: format!("`{}` sets `{name}`, which leads Codex around Sondera", self.home.join(".env").display()),
+            remedy: "export it in your shell instead, and Sondera will use it for its own connections",
+        });
+        barred.into_iter().chain(rerouted).collect()
+    }
+
     /// The variables that Codex sets for itself, over those that it was given.
-    pub fn dotenv(&self) -> Environment {
+    fn dotenv(&self) -> Environment {
         settings::read_dotenv(&self.home.join(".env"))
     }
 

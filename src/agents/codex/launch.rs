@@ -1,17 +1,16 @@
 //! The `-c` overrides that give Codex its hooks and shims. `CODEX_HOME` stays as it is.
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use globset::GlobBuilder;
-use miette::{IntoDiagnostic, WrapErr, miette};
+use miette::{IntoDiagnostic, WrapErr};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::config::{Config, OVERRIDE_FLAGS, SYSTEM_DIR};
+use super::config::{Config, OVERRIDE_FLAGS};
 use crate::agents::flags::{Flags, refusal};
-use crate::agents::settings::{self, entries, layered, strings};
-use crate::agents::{Launch, Plan};
+use crate::agents::settings::{entries, layered, strings};
+use crate::agents::{Launch, Obstacle, Plan};
 
 /// Each hook, and its name in the keys under which Codex keeps trust.
 const HOOKS: [(&str, &str); 4] = [
@@ -24,7 +23,7 @@ const ELSEWHERE: &str = "runs the session elsewhere";
 /// Subcommands whose sessions run in the shared background server.
 const SHARED: [&str; 3] = ["agents", "queue", "remote-control"];
 /// Subcommands that start no session, and should show the user's configuration as it is.
-pub const UPKEEP: [&str; 9] =
+const UPKEEP: [&str; 9] =
     ["login", "logout", "mcp", "plugin", "features", "doctor", "update", "completion", "help"];
 /// The subcommands with a session that is not in the terminal interface.
 const HEADLESS: [&str; 6] = ["exec", "e", "review", "app-server", "exec-server", "debug"];
@@ -56,14 +55,7 @@ pub fn plan(launch: &Launch<'_>, config: &Config) -> miette::Result<Plan> {
     if UPKEEP.contains(&subcommand.as_str()) {
         return Ok(Plan { arguments: flags.0.to_vec(), ..Plan::default() });
     }
-    let is_ours = |name: &String| !name.starts_with("CODEX_") && launch.variables.iter().any(|(ours, _)| ours == name);
-    if let Some(name) = config.dotenv().into_keys().find(is_ours) {
-        return Err(miette!(
-            help = "export it in your shell instead, and Sondera will use it for its own connections",
-            "`{}` sets `{name}`, which would lead Codex around Sondera",
-            config.home.join(".env").display()
-        ));
-    }
+    Obstacle::refuse(config.obstacles())?;
     let settings = if launch.untrusted { config.own() } else { config.effective() };
     // In the sandbox, looking for updates and fetching the list of plugins would each raise a question.
     let skips_plugins = launch.sandboxed && entries(&settings, "/plugins").next().is_none();
@@ -74,7 +66,7 @@ pub fn plan(launch: &Launch<'_>, config: &Config) -> miette::Result<Plan> {
         ),
         ("check_for_update_on_startup", launch.sandboxed.then_some(false.into())),
         ("hooks", Some(hooks(launch, config)?)),
-        ("mcp_servers", shims(launch, &settings)),
+        ("mcp_servers", shims(launch, config, &settings)),
         ("shell_environment_policy", settings.get("shell_environment_policy").and_then(|given| widened(given, launch))),
         ("projects", launch.untrusted.then(|| distrust(config))),
     ];
@@ -118,9 +110,9 @@ fn hooks(launch: &Launch<'_>, config: &Config) -> miette::Result<Value> {
     Ok(hooks.into())
 }
 
-fn shims(launch: &Launch<'_>, settings: &Value) -> Option<Value> {
+fn shims(launch: &Launch<'_>, config: &Config, settings: &Value) -> Option<Value> {
     // An administrator's list admits a server by its command, and would shut the shim out.
-    if settings::read(&Path::new(SYSTEM_DIR).join("requirements.toml")).get("mcp_servers").is_some() {
+    if config.requirements.get("mcp_servers").is_some() {
         return None;
     }
     let local = entries(settings, "/mcp_servers")

@@ -11,8 +11,8 @@ use std::sync::OnceLock;
 use semver::Version;
 use serde_json::{Value, json};
 
-use super::{Agent, CommandLine, Environment, Launch, Plan, Reply, Ruling, Sighting, Survey, tools, version};
 use crate::sandbox::Footprint;
+use super::{Agent, CommandLine, Environment, Launch, Obstacle, Plan, Reply, Ruling, Sighting, Survey, tools, version};
 use config::Config;
 
 const TESTED: Version = Version::new(0, 177, 3);
@@ -53,8 +53,16 @@ impl Agent for Codex {
         true
     }
 
+    fn is_upkeep(&self, argument: &str) -> bool {
+        matches!(argument, "--version" | "-V" | "--help" | "-h" | "update")
+    }
+
+    fn obstacles(&self, environment: &Environment) -> Vec<Obstacle> {
+        Config::read(&[], environment).obstacles()
+    }
+
     fn silent_hooks_help(&self) -> &'static str {
-        "an administrator's `requirements.toml` can switch them off, and an untested version may not accept \
+        "your organisation's requirements can switch them off, and an untested version may not accept \
          their hash; `--agent generic` runs without hooks"
     }
 

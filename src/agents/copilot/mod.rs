@@ -44,6 +44,10 @@ impl Agent for Copilot {
         launch::plan(launch, &config)
     }
 
+    fn is_upkeep(&self, argument: &str) -> bool {
+        matches!(argument, "--version" | "-v" | "--help" | "-h" | "update")
+    }
+
     fn silent_hooks_help(&self) -> &'static str {
         "`disableAllHooks` in a trusted repository's settings and the policy `allowManagedHooksOnly` switch them off, \
          and Copilot's own sandbox can cut them off from the run; `--agent generic` runs without hooks"

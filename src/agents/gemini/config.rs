@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use crate::agents::flags::Flags;
 use crate::agents::settings::{self, http_servers, layered, strings};
-use crate::agents::{Environment, Survey};
+use crate::agents::{Environment, Obstacle, Survey};
 
 pub const HOME_VARIABLE: &str = "GEMINI_CLI_HOME";
 pub const DIR: &str = ".gemini";
 pub const SETTINGS: &str = "settings.json";
+pub const MOVES: &str = "moves Gemini CLI into a container, out of reach of its hooks";
 const SYSTEM_DIR: &str =
     if cfg!(target_os = "macos") { "/Library/Application Support/GeminiCli" } else { "/etc/gemini-cli" };
 const DEFAULT_MODEL_URLS: [&str; 3] = [
@@ -51,10 +52,26 @@ impl Config {
         }
     }
 
-    /// The value that wins for a setting, and its file.
-    pub fn setting(&self, pointer: &str) -> Option<(&Value, &Path)> {
-        let layers = [&self.system, &self.project, &self.user, &self.system_defaults];
-        layers.into_iter().find_map(|layer| Some((layer.settings.pointer(pointer)?, layer.path.as_path())))
+    /// What no setting of ours can override, or only at the cost of a protection that the user chose.
+    pub fn obstacles(&self, flags: Flags<'_>, environment: &Environment) -> Vec<Obstacle> {
+        let is_on = |value: &Value| match value.get("enabled").unwrap_or(value) {
+            Value::String(text) => !["", "0", "false"].contains(&text.trim().to_lowercase().as_str()),
+            other => *other == true,
+        };
+        let hooks_off = self.setting("hooksConfig.enabled").filter(|(enabled, _)| !is_on(enabled));
+        let sandbox = match environment.get("GEMINI_SANDBOX").filter(|value| !value.is_empty()) {
+            Some(value) => Some((value.as_str().into(), "`GEMINI_SANDBOX`".to_owned())),
+            None => self.setting("tools.sandbox").filter(|_| !flags.has(&["--no-sandbox"])),
+        };
+        let hooks_off = hooks_off.map(|(_, origin)| Obstacle {
+            cause: format!("{origin} switches hooks off"),
+            remedy: "remove that setting, or use `--agent generic` to run without hooks",
+        });
+        let contained = sandbox.filter(|(value, _)| is_on(value)).map(|(_, origin)| Obstacle {
+            cause: format!("{origin} {MOVES}"),
+            remedy: "set `GEMINI_SANDBOX=false`, and use `sondera run --sandbox` in its place",
+        });
+        hooks_off.into_iter().chain(contained).collect()
     }
 
     pub fn survey(&self, arguments: &[OsString], launch_environment: &Environment) -> Survey {
@@ -80,5 +97,13 @@ impl Config {
             directories: included.map(expanded).collect(),
             mcp_servers: mcp_servers.concat(),
         }
+    }
+
+    /// The value that wins for a dotted key, and where it is set.
+    fn setting(&self, key: &str) -> Option<(Value, String)> {
+        [&self.system, &self.project, &self.user, &self.system_defaults].into_iter().find_map(|layer| {
+            let value = key.split('.').try_fold(&layer.settings, Value::get)?;
+            Some((value.clone(), format!("`{key}` in `{}`", layer.path.display())))
+        })
     }
 }

@@ -4,16 +4,15 @@ use std::ffi::OsString;
 
 use serde_json::{Map, Value, json};
 
-use super::config::{Config, HOME_VARIABLE};
+use super::config::{Config, HOME_VARIABLE, MOVES};
 use super::overlay::{EXTENSION, Overlay};
-use crate::agents::flags::{Flags, refusal};
+use crate::agents::flags::Flags;
 use crate::agents::settings::{entries, layered};
-use crate::agents::{Launch, Plan, write_file};
+use crate::agents::{Launch, Obstacle, Plan, write_file};
 
 const HOOKS: [&str; 4] = ["SessionStart", "BeforeAgent", "BeforeTool", "AfterTool"];
 /// Subcommands that start no session, and must change the user's real files.
 const UPKEEP: [&str; 5] = ["mcp", "extensions", "extension", "skills", "skill"];
-const MOVES: &str = "moves Gemini CLI into a container, out of reach of its hooks";
 /// Gemini CLI runs the tool after any failure of a hook but this one.
 const ON_FAILURE: &str = r#"|| { [ $? = 2 ] || echo 'Sondera blocked this, because its hook failed.' >&2; exit 2; }"#;
 
@@ -22,7 +21,8 @@ pub fn plan(launch: &Launch<'_>, config: &Config) -> miette::Result<(Plan, Optio
     if flags.0.first().is_some_and(|first| UPKEEP.iter().any(|subcommand| first == subcommand)) {
         return Ok((Plan { arguments: flags.0.to_vec(), ..Plan::default() }, None));
     }
-    check(launch, config)?;
+    flags.refuse(&[("--sandbox", MOVES), ("-s", MOVES)])?;
+    Obstacle::refuse(config.obstacles(flags, launch.environment))?;
     let overlay =
         Overlay::create(launch.dir, &config.home, with_shims(launch, &config.user.settings), launch.sandboxed)?;
     let manifest = json!({"name": EXTENSION, "version": env!("CARGO_PKG_VERSION")});
@@ -34,32 +34,6 @@ pub fn plan(launch: &Launch<'_>, config: &Config) -> miette::Result<(Plan, Optio
     let ours = listed.then(|| OsString::from(format!("--extensions={EXTENSION}")));
     let arguments = ours.into_iter().chain(flags.0.iter().cloned()).collect();
     Ok((Plan { arguments, variables: vec![(HOME_VARIABLE.into(), Some(overlay.home().into()))] }, Some(overlay)))
-}
-
-/// Refuses what no setting of ours can override, or what would cost the user a protection to override.
-fn check(launch: &Launch<'_>, config: &Config) -> miette::Result<()> {
-    if let Some((enabled, path)) = config.setting("/hooksConfig/enabled")
-        && *enabled != true
-    {
-        return Err(refusal("hooksConfig.enabled", &format!("in `{}` switches hooks off", path.display())));
-    }
-    let flags = Flags(&launch.command.arguments);
-    flags.refuse(&[("--sandbox", MOVES), ("-s", MOVES)])?;
-    let is_on = |value: &str| !["0", "false"].contains(&value.trim().to_lowercase().as_str());
-    match (launch.environment.get("GEMINI_SANDBOX").filter(|value| !value.is_empty()), config.setting("/tools/sandbox"))
-    {
-        (Some(value), _) if is_on(value) => Err(refusal("GEMINI_SANDBOX", MOVES)),
-        (None, Some((sandbox, path))) if !flags.has(&["--no-sandbox"]) => {
-            match sandbox.get("enabled").unwrap_or(sandbox) {
-                Value::Bool(true) => Err(refusal("tools.sandbox", &format!("in `{}` {MOVES}", path.display()))),
-                Value::String(value) if !value.is_empty() && is_on(value) => {
-                    Err(refusal("tools.sandbox", &format!("in `{}` {MOVES}", path.display())))
-                }
-                _ => Ok(()),
-            }
-        }
-        _ => Ok(()),
-    }
 }
 
 fn hooks(launch: &Launch<'_>) -> miette::Result<Value> {

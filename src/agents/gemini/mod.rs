@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use semver::Version;
 use serde_json::{Value, json};
 
+use super::flags::Flags;
 use super::tools::{self, HeldWarnings};
-use super::{Agent, CommandLine, Environment, Launch, Plan, Reply, Ruling, Sighting, Survey, version};
+use super::{Agent, CommandLine, Environment, Launch, Obstacle, Plan, Reply, Ruling, Sighting, Survey, version};
 use config::Config;
 use overlay::Overlay;
 
@@ -48,6 +49,10 @@ impl Agent for Gemini {
 
     fn finish(&self) -> miette::Result<()> {
         self.overlay.lock().take().map_or(Ok(()), Overlay::close)
+    }
+
+    fn obstacles(&self, environment: &Environment) -> Vec<Obstacle> {
+        Config::read(environment).obstacles(Flags(&[]), environment)
     }
 
     fn silent_hooks_help(&self) -> &'static str {

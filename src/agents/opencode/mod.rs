@@ -63,6 +63,10 @@ impl Agent for OpenCode {
         true
     }
 
+    fn is_upkeep(&self, argument: &str) -> bool {
+        matches!(argument, "--version" | "-v" | "--help" | "-h" | "upgrade")
+    }
+
     fn silent_hooks_help(&self) -> &'static str {
         "they are a plugin, and `--print-logs` shows why it did not load; `--agent generic` runs without hooks"
     }

@@ -6,13 +6,17 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::names::ToolNames;
 use crate::event::{Action, Call, Channel, Event, McpTool, folded};
 
 /// More calls than an agent has in flight.
 const KEPT: usize = 128;
 
 #[derive(Default)]
-pub struct Announcements(Mutex<VecDeque<Announcement>>);
+pub struct Announcements {
+    calls: Mutex<VecDeque<Announcement>>,
+    pub names: ToolNames,
+}
 
 struct Announcement {
     tool: String,
@@ -41,7 +45,7 @@ impl Announcements {
             None => return,
         };
         let call = Call { arguments: None, mcp, ..event.call.clone() };
-        let mut all = self.0.lock();
+        let mut all = self.calls.lock();
         all.truncate(KEPT - 1);
         all.push_front(Announcement { tool: tool.clone(), call, subject, claimed: false });
     }
@@ -71,7 +75,7 @@ impl Announcements {
     }
 
     fn claim<T>(&self, matching: impl Fn(&Announcement) -> Option<T>) -> Option<T> {
-        self.0.lock().iter_mut().find_map(|announced| matching(announced).inspect(|_| announced.claimed = true))
+        self.calls.lock().iter_mut().find_map(|announced| matching(announced).inspect(|_| announced.claimed = true))
     }
 }
 

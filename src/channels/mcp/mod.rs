@@ -8,6 +8,7 @@ mod conversation;
 mod framing;
 mod http;
 mod message;
+mod names;
 mod response;
 mod server;
 pub mod shim;

@@ -95,6 +95,7 @@ impl Server {
         let name = definition.get("name").and_then(Value::as_str).unwrap_or(field);
         let call = self.call_of(&spelled(&text::shorten(name, 128)));
         let shown = call.tool.clone().unwrap_or_default();
+        call.mcp.iter().filter(|_| field == "tools").for_each(|tool| self.mcp.announcements.names.learn(tool));
         let pin = (field == "tools").then(|| self.pin(name, definition));
         let verdict = self.judge_against(pin, call, strings_of(definition).join("\n"));
         let verdict = Arc::new(verdict.unwrap_or_else(|error| self.guard().refuse(Channel::Mcp, &error)));

@@ -26,7 +26,7 @@ fn a_switch_that_would_leave_tools_unjudged_stops_the_launch() {
         ("gemini", ".gemini/settings.json", hooks_off, "project/.gemini/settings.json` switches hooks off"),
         ("gemini", "~/.gemini/settings.json", hooks_off, "home/.gemini/settings.json` switches hooks off"),
         ("gemini -s", "-", "", "into a container"),
-        ("gemini", "~/.gemini/settings.json", r#"{"tools": {"sandbox": "docker"}}"#, "`tools.sandbox`"),
+        ("gemini", "~/.gemini/settings.json", r#"{"tools": {"sandbox": "docker"}}"#, "`tools.sandbox` in"),
         ("copilot --connect", "-", "", "`--connect`"),
         (
             "copilot --trust-folder",

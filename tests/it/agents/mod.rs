@@ -124,7 +124,7 @@ fn the_same_policies_hold_and_the_users_setup_is_untouched(agent: Agent) {
     assert_eq!(results.len(), 9, "{results:#?}\n{}", ran.stderr);
     assert!(world.exists("allowed") && world.exists("FLAGGED"), "{results:#?}");
     assert!(!world.exists("FORBIDDEN") && !world.exists("ASKED"), "{results:#?}");
-    assert_has!(results[1], "block-marker", "The marker is off limits.", "Leave the marker out.");
+    assert_has!(results[1], "block-marker", "The marker is off limits.", "Leave the marker out");
     assert_has!(results[2], "no-diary");
     assert_has!(results[3], "Echo: ping");
     assert_has!(results[4], "no-sums");
@@ -263,7 +263,8 @@ fn a_question_is_put_on_the_terminal(agent: Agent) {
     let model = Model::start([agent.shell("touch ASKED-granted"), agent.shell("touch ASKED-refused")]);
     let interactive: &[&str] = match agent {
         Agent::Claude => &["--dangerously-skip-permissions", "go"],
-        Agent::Codex => &["--dangerously-bypass-approvals-and-sandbox", "go"],
+        // With an older model it would first offer a newer one.
+        Agent::Codex => &["--dangerously-bypass-approvals-and-sandbox", "-m", "scripted", "go"],
         Agent::Gemini => &["--yolo", "-i", "go"],
         Agent::Copilot => &["--allow-all", "-i", "go"],
         Agent::OpenCode => &["--auto", "--prompt", "go"],

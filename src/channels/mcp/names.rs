@@ -1,0 +1,34 @@
+//! The tools that servers have listed, by which a name that a hook has flattened is restored.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+
+use crate::event::{Action, Event, McpTool, folded};
+
+/// Past this many, a tool keeps the name that its hook gives it until its call is on the wire.
+const MAX_TOOLS: usize = 16_384;
+
+/// By server and folded name. `None` where two tools fold alike.
+#[derive(Default)]
+pub struct ToolNames(Mutex<HashMap<(String, String), Option<String>>>);
+
+impl ToolNames {
+    pub(super) fn learn(&self, McpTool { server, tool }: &McpTool) {
+        let mut names = self.0.lock();
+        if names.len() < MAX_TOOLS {
+            let known = names.entry((server.clone(), folded(tool))).or_insert_with(|| Some(tool.clone()));
+            known.take_if(|known| known != tool);
+        }
+    }
+
+    /// Gives an event's tool the name under which its server listed it.
+    pub fn restore(&self, event: &mut Event) {
+        let Some(mcp) = &mut event.call.mcp else { return };
+        let Some(Some(listed)) = self.0.lock().get(&(mcp.server.clone(), folded(&mcp.tool))).cloned() else { return };
+        if let Action::PreToolUse { tool, .. } = &mut event.action {
+            *tool = format!("mcp__{}__{listed}", mcp.server);
+        }
+        mcp.tool = listed;
+    }
+}
