@@ -163,7 +163,10 @@ pub struct Obstacle {
 impl Obstacle {
     /// Fails on the first of these.
     fn refuse(obstacles: impl IntoIterator<Item = Self>) -> miette::Result<()> {
-        obstacles.into_iter().next().map_or(Ok(()), |Self { cause, remedy }| Err(miette::miette!(help = remedy, "{cause}")))
+        obstacles
+            .into_iter()
+            .next()
+            .map_or(Ok(()), |Self { cause, remedy }| Err(miette::miette!(help = remedy, "{cause}")))
     }
 }
 

@@ -120,7 +120,10 @@ impl Use<'_> {
             }
             Kind::Fetch { .. } | Kind::FetchAll { .. } => {
                 let mut prompt = text("prompt").unwrap_or_default();
-                self.urls(kind).into_iter().map(|url| Action::WebFetch { url, prompt: mem::take(&mut prompt) }).collect()
+                self.urls(kind)
+                    .into_iter()
+                    .map(|url| Action::WebFetch { url, prompt: mem::take(&mut prompt) })
+                    .collect()
             }
             Kind::Skill { name } => {
                 call.skill = text(name);

@@ -23,8 +23,7 @@ const ELSEWHERE: &str = "runs the session elsewhere";
 /// Subcommands whose sessions run in the shared background server.
 const SHARED: [&str; 3] = ["agents", "queue", "remote-control"];
 /// Subcommands that start no session, and should show the user's configuration as it is.
-const UPKEEP: [&str; 9] =
-    ["login", "logout", "mcp", "plugin", "features", "doctor", "update", "completion", "help"];
+const UPKEEP: [&str; 9] = ["login", "logout", "mcp", "plugin", "features", "doctor", "update", "completion", "help"];
 /// The subcommands with a session that is not in the terminal interface.
 const HEADLESS: [&str; 6] = ["exec", "e", "review", "app-server", "exec-server", "debug"];
 #[rustfmt::skip]

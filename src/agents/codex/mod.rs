@@ -11,8 +11,8 @@ use std::sync::OnceLock;
 use semver::Version;
 use serde_json::{Value, json};
 
-use crate::sandbox::Footprint;
 use super::{Agent, CommandLine, Environment, Launch, Obstacle, Plan, Reply, Ruling, Sighting, Survey, tools, version};
+use crate::sandbox::Footprint;
 use config::Config;
 
 const TESTED: Version = Version::new(0, 177, 3);

@@ -1,15 +1,18 @@
 //! GitHub Copilot CLI.
 
 mod config;
+mod footprint;
 mod launch;
 mod translate;
 
+use std::path::Path;
 use std::sync::OnceLock;
 
 use semver::Version;
 use serde_json::{Map, Value, json};
 
 use super::{Agent, CommandLine, Environment, Launch, Plan, Reply, Ruling, Sighting, Survey, version};
+use crate::sandbox::Footprint;
 use config::Config;
 
 const TESTED: Version = Version::new(1, 0, 102);
@@ -46,6 +49,10 @@ impl Agent for Copilot {
 
     fn is_upkeep(&self, argument: &str) -> bool {
         matches!(argument, "--version" | "-v" | "--help" | "-h" | "update")
+    }
+
+    fn footprint(&self, _: &CommandLine, environment: &Environment, _: &Path) -> Footprint {
+        footprint::footprint(&config::home(environment))
     }
 
     fn silent_hooks_help(&self) -> &'static str {

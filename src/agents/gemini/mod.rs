@@ -1,9 +1,12 @@
 //! Google's Gemini CLI.
 
 mod config;
+mod footprint;
 mod launch;
 mod overlay;
 mod translate;
+
+use std::path::Path;
 
 use parking_lot::Mutex;
 use semver::Version;
@@ -12,6 +15,7 @@ use serde_json::{Value, json};
 use super::flags::Flags;
 use super::tools::{self, HeldWarnings};
 use super::{Agent, CommandLine, Environment, Launch, Obstacle, Plan, Reply, Ruling, Sighting, Survey, version};
+use crate::sandbox::Footprint;
 use config::Config;
 use overlay::Overlay;
 
@@ -55,14 +59,17 @@ impl Agent for Gemini {
         Config::read(environment).obstacles(Flags(&[]), environment)
     }
 
+    fn footprint(&self, _: &CommandLine, environment: &Environment, dir: &Path) -> Footprint {
+        footprint::footprint(&Config::read(environment).home, dir)
+    }
+
     fn silent_hooks_help(&self) -> &'static str {
         "they come in an extension named `sondera`, which `security.allowedExtensions`, an administrator or \
          `gemini extensions disable` can shut out; `--agent generic` runs without hooks"
     }
 
     fn translate(&self, _: &str, payload: &Value) -> anyhow::Result<Sighting> {
-        // Saving as the run goes keeps a new login even if the run is killed. What fails now is reported at the end.
-        self.overlay.lock().as_mut().map(Overlay::save);
+        self.overlay.lock().iter_mut().for_each(Overlay::checkpoint);
         translate::sighting(payload)
     }
 

@@ -25,7 +25,7 @@ pub const HISTORY: [&str; 2] = ["tmp", "history"];
 /// Signing out deletes these.
 pub const LOGINS: [&str; 3] = ["oauth_creds.json", "gemini-credentials.json", "mcp-oauth-tokens.json"];
 /// With the logins, all that is carried out of a sandbox. Any other file could make a later session run something.
-const HARMLESS: [&str; 4] = ["projects.json", "google_accounts.json", "installation_id", "state.json"];
+pub const HARMLESS: [&str; 4] = ["projects.json", "google_accounts.json", "installation_id", "state.json"];
 
 pub struct Overlay {
     home: PathBuf,
@@ -60,20 +60,17 @@ impl Overlay {
         self.dir().join(EXTENSIONS).join(EXTENSION)
     }
 
-    /// Carries changed files home, and links them again. Directories may be in use, and wait for [`Self::close`].
-    pub fn save(&mut self) -> io::Result<()> {
-        let mut saved = Ok(());
-        for name in
-            self.unlinked(Path::new(""))?.into_iter().filter(|name| self.dir().join(name).is_file()).collect::<Vec<_>>()
-        {
-            saved = saved.and(self.save_file(&name));
+    /// Carries changed files home, so that they outlast a run that is killed. What fails is reported at the end.
+    pub fn checkpoint(&mut self) {
+        // A sandbox goes on showing the file that was replaced, so there a new link would lead to stale content.
+        if !self.sandboxed {
+            self.save_files().ok();
         }
-        saved
     }
 
     /// Carries home all that the agent wrote.
     pub fn close(mut self) -> miette::Result<()> {
-        let closed = self.save().and(self.save_directories()).and(self.sign_out());
+        let closed = self.save_files().and(self.save_directories()).and(self.sign_out());
         closed
             .into_diagnostic()
             .wrap_err_with(|| format!("cannot save what Gemini CLI wrote to `{}`", self.real.display()))
@@ -116,6 +113,15 @@ impl Overlay {
             .filter(|name| !is_transient(name))
             .filter(may_leave)
             .collect())
+    }
+
+    /// Carries changed files home, and links them again. Directories may be in use, and wait for [`Self::close`].
+    fn save_files(&mut self) -> io::Result<()> {
+        let mut files = self.unlinked(Path::new(""))?;
+        files.retain(|name| self.dir().join(name).is_file());
+        // One file that cannot be saved must not cost the others.
+        let saved: Vec<_> = files.iter().map(|name| self.save_file(name)).collect();
+        saved.into_iter().collect()
     }
 
     fn save_file(&mut self, name: &Path) -> io::Result<()> {

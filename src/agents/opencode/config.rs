@@ -42,6 +42,7 @@ const BASE_URL_VARIABLES: [&str; 2] = ["ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"];
 pub struct Places {
     pub config: PathBuf,
     pub data: PathBuf,
+    pub state: PathBuf,
     pub cache: PathBuf,
 }
 
@@ -51,6 +52,7 @@ impl Places {
         Self {
             config: place("XDG_CONFIG_HOME", ".config"),
             data: place("XDG_DATA_HOME", ".local/share"),
+            state: place("XDG_STATE_HOME", ".local/state"),
             cache: place("XDG_CACHE_HOME", ".cache"),
         }
     }
@@ -71,9 +73,7 @@ pub fn survey(flags: Flags<'_>, environment: &Environment) -> Survey {
     let is_set_up = |id: &str, key: &str| {
         environment.contains_key(key) || logins.get(id).is_some() || own.pointer(&format!("/provider/{id}")).is_some()
     };
-    let catalogue =
-        fs::read(places.cache.join("models.json")).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-    let catalogue: BTreeMap<String, Provider> = catalogue.unwrap_or_default();
+    let catalogue = catalogue(&places);
     let listed = catalogue.iter().filter(|(id, provider)| provider.env.iter().any(|key| is_set_up(id, key)));
     let urls = entries(&own, "/provider")
         .flat_map(|(_, provider)| strings(provider, "/options/baseURL").chain(strings(provider, "/api")))
@@ -92,6 +92,22 @@ pub fn survey(flags: Flags<'_>, environment: &Environment) -> Survey {
         directories: Vec::from_iter(moved_to.map(PathBuf::from)),
         mcp_servers: [http_servers(&own, "/mcp", false), http_servers(&project, "/mcp", true)].concat(),
     }
+}
+
+/// The variables from which it could take a key for a model.
+pub fn key_variables(environment: &Environment) -> Vec<String> {
+    let places = Places::of(environment);
+    let own = own(&places, environment);
+    let configured = entries(&own, "/provider").flat_map(|(_, provider)| strings(provider, "/options/apiKey"));
+    let configured = configured.filter_map(|key| key.strip_prefix("{env:")?.strip_suffix('}'));
+    let listed = catalogue(&places).into_values().flat_map(|provider| provider.env);
+    let known = PROVIDERS.iter().map(|(_, key, _)| *key).chain(configured).map(str::to_owned);
+    known.chain(listed.filter(|name| name.ends_with("_API_KEY"))).collect()
+}
+
+fn catalogue(places: &Places) -> BTreeMap<String, Provider> {
+    let bytes = fs::read(places.cache.join("models.json")).unwrap_or_default();
+    serde_json::from_slice(&bytes).unwrap_or_default()
 }
 
 /// The layers of the user and their administrator, as one.

@@ -1,7 +1,10 @@
 //! OpenCode. Its hooks are functions of a plugin, which passes each on to `sondera hook`.
 
 mod config;
+mod footprint;
 mod translate;
+
+use std::path::Path;
 
 use miette::{WrapErr, bail, miette};
 use semver::Version;
@@ -12,6 +15,7 @@ use super::flags::Flags;
 use super::tools::HeldWarnings;
 use super::{Agent, CommandLine, Environment, Launch, Plan, Reply, Ruling, Sighting, Survey};
 use super::{settings, version, write_file};
+use crate::sandbox::Footprint;
 
 const PACKAGE: &str = "opencode-ai";
 const TESTED: Version = Version::new(1, 19, 5);
@@ -65,6 +69,10 @@ impl Agent for OpenCode {
 
     fn is_upkeep(&self, argument: &str) -> bool {
         matches!(argument, "--version" | "-v" | "--help" | "-h" | "upgrade")
+    }
+
+    fn footprint(&self, _: &CommandLine, environment: &Environment, _: &Path) -> Footprint {
+        footprint::footprint(environment)
     }
 
     fn silent_hooks_help(&self) -> &'static str {

@@ -1,5 +1,7 @@
 //! One suite for all five real agents. An agent's start takes seconds, so each run shows many things.
 
+#[cfg(target_os = "linux")]
+mod confined;
 mod gemini_home;
 mod launch;
 mod payloads;
