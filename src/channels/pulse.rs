@@ -12,8 +12,9 @@ const GRACE: Duration = Duration::from_secs(5);
 pub struct Pulse {
     expects_hooks: bool,
     hooked: watch::Sender<bool>,
-    /// A model request crossed the proxy, or the user was told that none does.
-    model_accounted: AtomicBool,
+    model_seen: AtomicBool,
+    /// The user was told that no model request crosses the proxy.
+    warned: AtomicBool,
     on_fault: Box<dyn Fn(Fault) + Send + Sync>,
 }
 
@@ -29,7 +30,7 @@ pub enum Fault {
 impl Pulse {
     pub fn new(expects_hooks: bool, on_fault: impl Fn(Fault) + Send + Sync + 'static) -> Self {
         let (hooked, on_fault) = (watch::Sender::new(false), Box::new(on_fault));
-        Self { expects_hooks, hooked, model_accounted: AtomicBool::new(false), on_fault }
+        Self { expects_hooks, hooked, model_seen: AtomicBool::new(false), warned: AtomicBool::new(false), on_fault }
     }
 
     pub fn hook_arrived(&self) {
@@ -38,14 +39,19 @@ impl Pulse {
 
     /// A hook reported a call that the model made.
     pub fn tool_called(&self) {
-        if !self.model_accounted.swap(true, Ordering::Relaxed) {
+        if !self.model_seen() && !self.warned.swap(true, Ordering::Relaxed) {
             (self.on_fault)(Fault::ModelUnseen);
         }
     }
 
+    /// Whether a model request has crossed the proxy.
+    pub fn model_seen(&self) -> bool {
+        self.model_seen.load(Ordering::Relaxed)
+    }
+
     /// Notes an inference request, and says whether it may go on.
     pub async fn model_requested(&self, offers_tools: bool) -> bool {
-        self.model_accounted.store(true, Ordering::Relaxed);
+        self.model_seen.store(true, Ordering::Relaxed);
         if !self.expects_hooks || !offers_tools {
             return true;
         }

@@ -14,10 +14,13 @@ use super::{DENIED, MAX_PAYLOAD_BYTES};
 use crate::agents::{Agent, Reply, Ruling, Sighting};
 use crate::channels::Pulse;
 use crate::channels::mcp::Announcements;
+use crate::config::Masking;
 use crate::event::{Channel, rewrite_strings};
 use crate::guard::Guard;
 
 const MAX_NAME_BYTES: u64 = 256;
+/// Each is a decision and an entry in the journal.
+const MAX_EVENTS: usize = 4096;
 /// A relay sends all that it has at once, so one that stalls this long is dead.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// Accepting fails while descriptors are short, and would otherwise spin.
@@ -69,14 +72,17 @@ impl Hooks {
     fn answer(&self, name: &str, payload: &[u8]) -> anyhow::Result<Reply> {
         ensure!(payload.len() as u64 <= MAX_PAYLOAD_BYTES, "it is over the limit of {} MiB", MAX_PAYLOAD_BYTES >> 20);
         let payload = crate::text::json(payload).context("it is not whole JSON")?;
-        let sighting = self.agent.translate(name, &payload)?;
+        let mut sighting = self.agent.translate(name, &payload)?;
+        ensure!(sighting.events.len() <= MAX_EVENTS, "it names more than {MAX_EVENTS} files or URLs");
+        sighting.events.iter_mut().for_each(|event| self.announcements.names.restore(event));
         Ok(self.agent.answer(name, &payload, self.rule(sighting)))
     }
 
-    fn rule(&self, Sighting { events, output, .. }: Sighting) -> Ruling {
+    fn rule(&self, Sighting { events, output, replacing_fails_call }: Sighting) -> Ruling {
         let mut warnings = Vec::new();
         for event in &events {
-            if event.action.is_call() && event.call.id.is_some() {
+            // A user's own command can be a call too, but it has neither an id nor an output.
+            if event.call.id.is_some() || output.is_some() {
                 self.pulse.tool_called();
             }
             let verdict = self.guard.decide(event);
@@ -89,6 +95,8 @@ impl Hooks {
         }
         self.guard.calls().witness(&events, None, output.is_some());
         let warning = (!warnings.is_empty()).then(|| warnings.join("\n"));
+        let wire_masks = self.pulse.model_seen() && self.guard.config().settings.secrets.masking == Masking::Everywhere;
+        let output = output.filter(|_| !(replacing_fails_call && wire_masks));
         Ruling::Pass { warning, masked: output.and_then(|output| self.masked(output)) }
     }
 

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::assert_has;
 use crate::support::model::Call;
-use crate::support::{Agent, Model, Run, Tmux, World, call, tool};
+use crate::support::{Agent, Model, Ran, Run, Tmux, World, call, tool};
 
 macro_rules! for_each_agent {
     ($($test:ident),+ $(,)?) => {$(
@@ -51,6 +51,17 @@ fn decided(log: &[Value], action: &str) -> Vec<String> {
     entries
         .map(|entry| format!("{} {}", entry["decision"].as_str().unwrap(), entry["subject"].as_str().unwrap()))
         .collect()
+}
+
+fn fake_secret() -> String {
+    (0..32).map(|index| char::from(b'A' + index * 7 % 26 + index % 2 * 32)).collect()
+}
+
+#[track_caller]
+fn assert_no_alarm(ran: &Ran) {
+    for alarm in ["untested", "no model request", "no hook saw", "sondera-unhooked"] {
+        assert!(!ran.stderr.contains(alarm), "{}", ran.stderr);
+    }
 }
 
 /// Gives the agent a hook of the user's own, which makes the file `own-hook-ran`.
@@ -93,7 +104,7 @@ fn the_same_policies_hold_and_the_users_setup_is_untouched(agent: Agent) {
             + &forbid("no-sums", "PreToolUse", r#"context.tool == "mcp__my-demo__get-sum""#)
             + &forbid("no-canary", "ShellCommandOutput", r#"context.stdout like "*CANARY*""#),
     );
-    let secret: String = (0..32).map(|index| char::from(b'A' + index * 7 % 26 + index % 2 * 32)).collect();
+    let secret = fake_secret();
     world.write("notes.txt", format!("before {secret} after\n"));
     world.write("bird.txt", "CANARY\n");
     let diary = world.write("diary.txt", "DEAR DIARY\n");
@@ -150,7 +161,8 @@ fn the_same_policies_hold_and_the_users_setup_is_untouched(agent: Agent) {
     assert_eq!(decided(&log, "ToolOutput").iter().filter(|entry| entry.contains("Echo: ping")).count(), 1);
     assert_eq!(decided(&log, "ShellCommandOutput").len(), 4);
     assert_eq!(decided(&log, "Prompt").iter().filter(|entry| *entry == "allow go").count(), 1);
-    assert!(!ran.stderr.contains("untested") && !ran.stderr.contains("no model request"), "{}", ran.stderr);
+    assert_no_alarm(&ran);
+    assert!(!results[7].contains("blocked"), "a masked output is no failure: {}", results[7]);
 }
 
 /// Calls that write `a.txt`, edit it, and then try to write `locked.txt`.
@@ -160,7 +172,9 @@ fn file_calls(world: &World, agent: Agent) -> [Call; 3] {
         match agent {
             Agent::Claude => call("Write", json!({"file_path": path, "content": "one\n"})),
             Agent::Codex => call("apply_patch", patch(&format!("*** Add File: {name}\n+one")).into()),
-            Agent::Gemini => call("write_file", json!({"file_path": path, "content": "one\n"})),
+            Agent::Gemini => {
+                call("write_file", json!({"file_path": name, "wait_for_previous": true, "content": "one\n"}))
+            }
             Agent::Copilot => call("create", json!({"path": path, "file_text": "one\n"})),
             Agent::OpenCode => call("write", json!({"filePath": path, "content": "one\n"})),
         }
@@ -170,7 +184,7 @@ fn file_calls(world: &World, agent: Agent) -> [Call; 3] {
         Agent::Claude => call("Edit", json!({"file_path": path, "old_string": "one", "new_string": "two"})),
         Agent::Codex => call("apply_patch", patch("*** Update File: a.txt\n@@\n-one\n+two").into()),
         Agent::Gemini => {
-            call("replace", json!({"file_path": path, "instruction": "i", "old_string": "one", "new_string": "two"}))
+            call("replace", json!({"file_path": "a.txt", "instruction": "i", "old_string": "one", "new_string": "two"}))
         }
         Agent::Copilot => call("edit", json!({"path": path, "old_str": "one", "new_str": "two"})),
         Agent::OpenCode => call("edit", json!({"filePath": path, "oldString": "one", "newString": "two"})),
@@ -242,7 +256,7 @@ fn files_skills_and_subagents_are_the_same_events(agent: Agent) {
     }
     let model = Model::start(file_calls(&world, agent).into_iter().chain(others).collect::<Vec<_>>());
     let mut command = world.agent_with(agent, &model, &[]);
-    // Only its newest models start subagents with this tool, and only online does Copilot fetch.
+    // Codex has this way to start a subagent behind a flag, and Copilot fetches only when online.
     command.args((agent == Agent::Codex).then_some("--enable=multi_agent_v2")).env_remove("COPILOT_OFFLINE");
     let ran = command.args(agent.headless()).run().succeeded();
 
@@ -255,6 +269,7 @@ fn files_skills_and_subagents_are_the_same_events(agent: Agent) {
     let log = world.log();
     assert_eq!((decided(&log, "FileWrite").len(), decided(&log, "FileEdit").len()), (2, 1));
     assert!(!model.received().contains("SKILL TEXT"));
+    assert_no_alarm(&ran);
 }
 
 fn a_question_is_put_on_the_terminal(agent: Agent) {

@@ -86,3 +86,27 @@ fn a_skill_that_a_codex_prompt_names_is_a_call_and_a_variable_is_not() {
     relay(&world, "codex", &[("", prompt)]).succeeded();
     assert_eq!(events(&world), ["Prompt $deploy, from $HOME", "PreToolUse skill"]);
 }
+
+#[test]
+fn a_patch_to_more_files_than_the_limit_is_denied_at_once() {
+    let world = World::new();
+    let patch = json!("*** Delete File: a\n".repeat(4097));
+    assert_has!(
+        relay(&world, "codex", &[calling("codex", "apply_patch", patch)]).exited(2).stderr,
+        "more than 4096 files"
+    );
+}
+
+#[test]
+fn with_no_model_channel_to_do_it_a_hook_masks_an_output_by_refusing_it() {
+    let world = World::new();
+    let secret = super::fake_secret();
+    world.write(".env", format!("SERVICE_API_TOKEN={secret}\n"));
+    for (agent, hook) in [("codex", "PostToolUse"), ("gemini", "AfterTool")] {
+        let output = format!("before {secret} after");
+        let payload = json!({"hook_event_name": hook, "tool_name": "t", "tool_input": {}, "tool_response": output});
+        let told = relay(&world, agent, &[("", payload)]).exited(2).stderr;
+        assert_has!(told, "The call ran.", "SERVICE_API_TOKEN] after", "no model request has been seen");
+        assert!(!told.contains(&secret));
+    }
+}
