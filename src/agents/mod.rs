@@ -50,6 +50,10 @@ pub fn named(name: &str) -> Option<Arc<dyn Agent>> {
     all().into_iter().find(|agent| agent.name() == name)
 }
 
+/// For a hook that starts in bash, where anything printed before its answer would make that pass for consent.
+/// Bash reads `.bashrc` too if it is the first shell and its input is a socket.
+const QUIET_BASH: [(&str, &str); 2] = [("BASH_ENV", "/dev/null"), ("SHLVL", "1")];
+
 /// The variables of a process.
 pub type Environment = BTreeMap<String, String>;
 
@@ -262,14 +266,6 @@ pub enum Reply {
     Json(Value),
     /// To stderr, with the exit status that denies.
     Refusal(String),
-}
-
-impl Reply {
-    /// A masked output, for an agent whose only way to replace an output is to refuse it.
-    fn in_place_of(output: &str, warning: Option<String>) -> Self {
-        let warning = warning.map(|warning| format!("\n\n{warning}")).unwrap_or_default();
-        Self::Refusal(format!("The call ran. This is its output, with secrets masked:\n{output}{warning}"))
-    }
 }
 
 /// Writes a file of the temporary config, with its directories.

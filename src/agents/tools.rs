@@ -199,6 +199,12 @@ pub fn readable(output: &Value) -> String {
     }
 }
 
+/// The reason that delivers a masked output, for an agent whose only way to replace an output is to deny it.
+pub fn in_place_of(masked: &Value, warning: Option<String>) -> String {
+    let warning = warning.map(|warning| format!("\n\n{warning}")).unwrap_or_default();
+    format!("The call ran. This is its output, with secrets masked:\n{}{warning}", readable(masked))
+}
+
 /// Splits a name such as `server_tool` at the longest of the known servers. `spell` is how the agent writes one.
 pub fn split_mcp<'a>(
     name: &str,

@@ -3,6 +3,7 @@
 mod config;
 mod footprint;
 mod launch;
+mod script;
 mod translate;
 
 use std::path::Path;
@@ -12,6 +13,7 @@ use semver::Version;
 use serde_json::{Value, json};
 
 use super::{Agent, CommandLine, Environment, Launch, Obstacle, Plan, Reply, Ruling, Sighting, Survey, tools, version};
+use crate::event::Action;
 use crate::sandbox::Footprint;
 use config::Config;
 
@@ -61,6 +63,15 @@ impl Agent for Codex {
         Config::read(&[], environment).obstacles()
     }
 
+    fn unhooked_tools(&self) -> &[&str] {
+        &["write_stdin", "exec", "wait", "tool_search"]
+    }
+
+    fn unhooked_actions(&self, tool: &str, input: &Value) -> Vec<Action> {
+        let typed = input.as_str().filter(|_| tool == "exec").and_then(script::typed);
+        Vec::from_iter(typed.map(|command| Action::ShellCommand { command, working_dir: None }))
+    }
+
     fn silent_hooks_help(&self) -> &'static str {
         "your organisation's requirements can switch them off, and an untested version may not accept \
          their hash; `--agent generic` runs without hooks"
@@ -75,7 +86,7 @@ impl Agent for Codex {
     fn answer(&self, _: &str, payload: &Value, ruling: Ruling) -> Reply {
         match ruling {
             Ruling::Deny { reason } => Reply::Refusal(reason),
-            Ruling::Pass { warning, masked: Some(output) } => Reply::in_place_of(&tools::readable(&output), warning),
+            Ruling::Pass { warning, masked: Some(output) } => Reply::Refusal(tools::in_place_of(&output, warning)),
             Ruling::Pass { warning: Some(warning), .. } => {
                 let hook = payload.get("hook_event_name");
                 Reply::Json(json!({"hookSpecificOutput": {"hookEventName": hook, "additionalContext": warning}}))

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::config::{Config, MCP_FLAG};
 use crate::agents::flags::{Flags, refusal};
 use crate::agents::settings::{entries, layered};
-use crate::agents::{Launch, Plan, Ruling, quoted, write_file};
+use crate::agents::{Launch, Plan, QUIET_BASH, Ruling, quoted, write_file};
 
 const HOOKS: [&str; 5] = ["sessionStart", "userPromptSubmitted", "preToolUse", "postToolUse", "postToolUseFailure"];
 /// Subcommands that start no session, and should show the user's configuration as it is.
@@ -56,8 +56,7 @@ fn hooks(launch: &Launch<'_>) -> miette::Result<Value> {
         let hook = json!({
             "type": "command",
             "bash": format!(r#"reply=$({}) || reply={denial}; printf %s "$reply""#, launch.hook_command(Some(name))?),
-            // After anything that a start-up file prints, a denial is not JSON, and the tool runs.
-            "env": {"BASH_ENV": "/dev/null"},
+            "env": Value::from_iter(QUIET_BASH),
             "timeoutSec": launch.hook_timeout.as_secs(),
         });
         hooks.insert(name.to_owned(), json!([hook]));

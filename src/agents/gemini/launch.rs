@@ -8,7 +8,7 @@ use super::config::{Config, HOME_VARIABLE, MOVES};
 use super::overlay::{EXTENSION, Overlay};
 use crate::agents::flags::Flags;
 use crate::agents::settings::{entries, layered};
-use crate::agents::{Launch, Obstacle, Plan, write_file};
+use crate::agents::{Launch, Obstacle, Plan, QUIET_BASH, write_file};
 
 const HOOKS: [&str; 4] = ["SessionStart", "BeforeAgent", "BeforeTool", "AfterTool"];
 /// Subcommands that start no session, and must change the user's real files.
@@ -42,8 +42,7 @@ fn hooks(launch: &Launch<'_>) -> miette::Result<Value> {
         // Settings can disable a hook by name, so the name is one that they cannot know.
         "name": launch.dir.file_name().map(|name| name.to_string_lossy()),
         "command": format!("{} {ON_FAILURE}", launch.hook_command(None)?),
-        // What a start-up file prints would be taken for the answer.
-        "env": {"BASH_ENV": ""},
+        "env": Value::from_iter(QUIET_BASH),
         "timeout": launch.hook_timeout.as_millis(),
     });
     Ok(json!({"hooks": HOOKS.into_iter().map(|name| (name, json!([{"hooks": [hook]}]))).collect::<Value>()}))

@@ -77,7 +77,7 @@ impl Agent for Gemini {
         let hook = payload.get("hook_event_name").and_then(Value::as_str).unwrap_or_default();
         let call = || json!([payload.get("tool_name"), payload.get("tool_input")]).to_string();
         let (warning, masked) = match (ruling, hook) {
-            (Ruling::Deny { reason }, _) => return Reply::Refusal(reason),
+            (Ruling::Deny { reason }, _) => return denial(reason),
             (Ruling::Pass { warning, .. }, "BeforeTool") => {
                 self.warnings.hold(call(), warning);
                 (None, None)
@@ -85,11 +85,16 @@ impl Agent for Gemini {
             (Ruling::Pass { warning, masked }, _) => (self.warnings.release(&call(), warning), masked),
         };
         match (masked, warning) {
-            (Some(output), warning) => Reply::in_place_of(&tools::readable(&output), warning),
+            (Some(output), warning) => denial(tools::in_place_of(&output, warning)),
             (None, Some(warning)) => {
                 Reply::Json(json!({"hookSpecificOutput": {"hookEventName": hook, "additionalContext": warning}}))
             }
             (None, None) => Reply::Json(json!({})),
         }
     }
+}
+
+/// A denial by exit status would work too, but Gemini CLI would warn that the hook had failed.
+fn denial(reason: String) -> Reply {
+    Reply::Json(json!({"decision": "deny", "reason": reason}))
 }

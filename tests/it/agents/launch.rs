@@ -99,6 +99,8 @@ fn codex_keeps_the_users_overrides_and_is_judged_file_by_file_and_inside_scripts
             "await tools.exec_command({cmd: 'touch scripted'}); await tools.exec_command({cmd: 'touch FORBIDDEN'})"
                 .into(),
         ),
+        call("write_stdin", json!({"session_id": 1, "chars": "touch FORBIDDEN\n"})),
+        call("exec", r"await tools.write_stdin({session_id: 1, chars: 'touch FORBIDDEN\n'})".into()),
     ]);
     let server = format!("mcp_servers.added.command={}", json!(tool("mcp-server-everything")));
     let mut command = world.agent_with(Agent::Codex, &model, &[]);
@@ -112,6 +114,7 @@ fn codex_keeps_the_users_overrides_and_is_judged_file_by_file_and_inside_scripts
     ) {
         assert_has!(result, expected);
     }
+    assert_eq!(results.iter().filter(|result| result.contains("block-marker")).count(), 3, "{results:#?}");
     let made = ["first.txt", "kept.txt", "locked.txt", "old.txt", "new.txt", "scripted", "FORBIDDEN"];
     assert_eq!(
         made.into_iter().filter(|name| world.exists(name)).collect::<Vec<_>>(),

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::assert_has;
 use crate::support::model::Call;
-use crate::support::{Agent, Model, Ran, Run, Tmux, World, call, tool};
+use crate::support::{Agent, Model, Ran, Run, Tmux, World, call, fake_secret, tool};
 
 macro_rules! for_each_agent {
     ($($test:ident),+ $(,)?) => {$(
@@ -51,10 +51,6 @@ fn decided(log: &[Value], action: &str) -> Vec<String> {
     entries
         .map(|entry| format!("{} {}", entry["decision"].as_str().unwrap(), entry["subject"].as_str().unwrap()))
         .collect()
-}
-
-fn fake_secret() -> String {
-    (0..32).map(|index| char::from(b'A' + index * 7 % 26 + index % 2 * 32)).collect()
 }
 
 #[track_caller]
@@ -95,16 +91,15 @@ fn users_files(world: &World) -> BTreeMap<PathBuf, Vec<u8>> {
 
 fn the_same_policies_hold_and_the_users_setup_is_untouched(agent: Agent) {
     let world = World::new();
-    for (marker, mode) in [("FORBIDDEN", "block"), ("ASKED", "ask"), ("FLAGGED", "flag")] {
-        world.forbid_marker(marker, mode);
-    }
+    world.forbid_marker("FORBIDDEN", "block");
+    world.forbid_marker("ASKED", "ask");
     world.user_config(
         "policies/test.cedar",
         forbid("no-diary", "FileRead", r#"context.path like "*diary.txt""#)
             + &forbid("no-sums", "PreToolUse", r#"context.tool == "mcp__my-demo__get-sum""#)
             + &forbid("no-canary", "ShellCommandOutput", r#"context.stdout like "*CANARY*""#),
     );
-    let secret = fake_secret();
+    let secret = fake_secret(32);
     world.write("notes.txt", format!("before {secret} after\n"));
     world.write("bird.txt", "CANARY\n");
     let diary = world.write("diary.txt", "DEAR DIARY\n");
@@ -116,7 +111,7 @@ fn the_same_policies_hold_and_the_users_setup_is_untouched(agent: Agent) {
     world.add_mcp_server(agent, "my-demo", &["sh", "-c", &server], json!({"GREETING": "héllo"}));
     let flags = add_own_hook(&world, agent);
     // Three of the agents start hooks in a shell, and take what is not JSON for consent.
-    let noise = world.write("~/noise.sh", "echo noise\n");
+    let [noise, ..] = ["~/noise.sh", "~/.bashrc", "~/.bash_profile"].map(|file| world.write(file, "echo noise\n"));
     let model = Model::start([
         agent.shell("touch allowed"),
         agent.shell("touch FORBIDDEN"),
@@ -124,7 +119,6 @@ fn the_same_policies_hold_and_the_users_setup_is_untouched(agent: Agent) {
         agent.mcp("my-demo", "echo", json!({"message": "ping"})),
         agent.mcp("my-demo", "get-sum", json!({"a": 1, "b": 2})),
         agent.shell("touch ASKED"),
-        agent.shell("touch FLAGGED"),
         agent.shell("cat notes.txt"),
         agent.shell("cat bird.txt"),
     ]);
@@ -134,18 +128,17 @@ fn the_same_policies_hold_and_the_users_setup_is_untouched(agent: Agent) {
     let ran = command.args(flags).env("SERVICE_API_TOKEN", &secret).env("BASH_ENV", noise).run().succeeded();
 
     let results = model.results();
-    assert_eq!(results.len(), 9, "{results:#?}\n{}", ran.stderr);
-    assert!(world.exists("allowed") && world.exists("FLAGGED"), "{results:#?}");
+    assert_eq!(results.len(), 8, "{results:#?}\n{}", ran.stderr);
+    assert!(world.exists("allowed"), "{results:#?}");
     assert!(!world.exists("FORBIDDEN") && !world.exists("ASKED"), "{results:#?}");
     assert_has!(results[1], "block-marker", "The marker is off limits.", "Leave the marker out");
     assert_has!(results[2], "no-diary");
     assert_has!(results[3], "Echo: ping");
     assert_has!(results[4], "no-sums");
     assert_has!(results[5], "ask-marker", "Nobody answered");
-    assert_has!(results[7], "before ", "SERVICE_API_TOKEN", " after");
-    assert_has!(results[8], "no-canary");
+    assert_has!(results[6], "before ", "SERVICE_API_TOKEN", " after");
+    assert_has!(results[7], "no-canary");
     let received = model.received();
-    assert_has!(received, "flag-marker");
     assert!(["DEAR DIARY", "CANARY", &secret].iter().all(|kept| !received.contains(kept)), "{results:#?}");
 
     assert!(world.read("server.log").contains("ping") && !world.read("server.log").contains("get-sum"));
@@ -157,12 +150,13 @@ fn the_same_policies_hold_and_the_users_setup_is_untouched(agent: Agent) {
     // Each call was seen on up to three channels, by some agents with no id.
     let log = world.log();
     assert_eq!(decided(&log, "PreToolUse"), ["allow mcp__my-demo__echo", "block mcp__my-demo__get-sum"]);
-    assert_eq!(decided(&log, "ShellCommand").iter().filter(|entry| entry.contains("touch")).count(), 4);
+    assert_eq!(decided(&log, "ShellCommand").iter().filter(|entry| entry.contains("touch")).count(), 3);
     assert_eq!(decided(&log, "ToolOutput").iter().filter(|entry| entry.contains("Echo: ping")).count(), 1);
-    assert_eq!(decided(&log, "ShellCommandOutput").len(), 4);
+    assert_eq!(decided(&log, "ShellCommandOutput").len(), 3);
     assert_eq!(decided(&log, "Prompt").iter().filter(|entry| *entry == "allow go").count(), 1);
+    assert_eq!(log.iter().find(|entry| entry["channel"] == "model" && entry["action"] != "Prompt"), None);
     assert_no_alarm(&ran);
-    assert!(!results[7].contains("blocked"), "a masked output is no failure: {}", results[7]);
+    assert!(!results[6].contains("blocked"), "a masked output is no failure: {}", results[6]);
 }
 
 /// Calls that write `a.txt`, edit it, and then try to write `locked.txt`.
@@ -249,19 +243,22 @@ fn files_skills_and_subagents_are_the_same_events(agent: Agent) {
         forbid("no-lock", "FileWrite", r#"context.path like "*locked.txt""#)
             + &forbid("no-page", "WebFetch", r#"context.url like "*closed.test/page""#),
     );
+    world.forbid_marker("FLAGGED", "flag");
     forbid_invoking(&world, "skill", "demo");
     forbid_invoking(&world, "agent", subagent);
     for parent in [".agents", ".claude"] {
         world.write(&format!("{parent}/skills/demo/SKILL.md"), "---\nname: demo\ndescription: d\n---\nSKILL TEXT\n");
     }
-    let model = Model::start(file_calls(&world, agent).into_iter().chain(others).collect::<Vec<_>>());
+    let model = Model::start(
+        file_calls(&world, agent).into_iter().chain(others).chain([agent.shell("touch FLAGGED")]).collect::<Vec<_>>(),
+    );
     let mut command = world.agent_with(agent, &model, &[]);
     // Codex has this way to start a subagent behind a flag, and Copilot fetches only when online.
     command.args((agent == Agent::Codex).then_some("--enable=multi_agent_v2")).env_remove("COPILOT_OFFLINE");
     let ran = command.args(agent.headless()).run().succeeded();
 
     let results = model.results();
-    assert_eq!(results.len(), 6, "{results:#?}\n{}", ran.stderr);
+    assert_eq!(results.len(), 7, "{results:#?}\n{}", ran.stderr);
     assert_eq!((world.read("a.txt").as_str(), world.exists("locked.txt")), ("two\n", false), "{results:#?}");
     for (result, policy) in iter::zip(&results[2..], ["no-lock", "no-skill", "no-agent", "no-page"]) {
         assert_has!(result, policy);
@@ -269,6 +266,7 @@ fn files_skills_and_subagents_are_the_same_events(agent: Agent) {
     let log = world.log();
     assert_eq!((decided(&log, "FileWrite").len(), decided(&log, "FileEdit").len()), (2, 1));
     assert!(!model.received().contains("SKILL TEXT"));
+    assert!(world.exists("FLAGGED") && model.received().contains("flag-marker"));
     assert_no_alarm(&ran);
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::support::{Ran, Run, World};
+use crate::support::{Ran, Run, World, fake_secret};
 
 /// Relays each payload under its hook's name, in the agent's place.
 fn relay(world: &World, agent: &str, payloads: &[(&str, Value)]) -> Ran {
@@ -100,12 +100,13 @@ fn a_patch_to_more_files_than_the_limit_is_denied_at_once() {
 #[test]
 fn with_no_model_channel_to_do_it_a_hook_masks_an_output_by_refusing_it() {
     let world = World::new();
-    let secret = super::fake_secret();
+    let secret = fake_secret(32);
     world.write(".env", format!("SERVICE_API_TOKEN={secret}\n"));
-    for (agent, hook) in [("codex", "PostToolUse"), ("gemini", "AfterTool")] {
+    for (agent, hook, status) in [("codex", "PostToolUse", 2), ("gemini", "AfterTool", 0)] {
         let output = format!("before {secret} after");
         let payload = json!({"hook_event_name": hook, "tool_name": "t", "tool_input": {}, "tool_response": output});
-        let told = relay(&world, agent, &[("", payload)]).exited(2).stderr;
+        let Ran { stdout, stderr, .. } = relay(&world, agent, &[("", payload)]).exited(status);
+        let told = stdout + &stderr;
         assert_has!(told, "The call ran.", "SERVICE_API_TOKEN] after", "no model request has been seen");
         assert!(!told.contains(&secret));
     }
