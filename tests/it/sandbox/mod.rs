@@ -2,6 +2,7 @@
 
 mod agents;
 mod credentials;
+mod documented;
 mod files;
 mod network;
 mod processes;

@@ -105,18 +105,17 @@ fn the_program_has_its_own_terminal_and_no_other() {
 #[test]
 fn where_namespaces_are_forbidden_nothing_runs_and_the_remedy_is_given() {
     let world = World::new();
-    // The limit is that of the test's own user namespace.
-    let script = r#"echo 0 >/proc/sys/user/max_user_namespaces && exec "$@""#;
-    let limited = |arguments: &[&str]| {
-        world
-            .command("unshare")
-            .args(["--map-root-user", "sh", "-c", script, "sh", World::SONDERA])
-            .args(arguments)
-            .run()
-    };
     world.script("claude", "touch ran");
-    let ran = limited(&["run", "--sandbox", "--", "./claude"]).exited(125);
-    assert_has!(ran.stderr, "cannot make a sandbox here", "sysctl user.max_user_namespaces");
+    // Each is done in a namespace of the test's own. The second is what a container does, and only a mount finds it.
+    for (forbid, remedy) in [
+        ("echo 0 >/proc/sys/user/max_user_namespaces", "sysctl user.max_user_namespaces"),
+        ("mount --bind /dev/null /proc/uptime", "cannot mount `/proc`"),
+    ] {
+        let mut command = world.command("unshare");
+        command.args(["--map-root-user", "--mount", "sh", "-c", &format!(r#"{forbid} && exec "$@""#), "sh"]);
+        let ran = command.args([World::SONDERA, "run", "--sandbox", "--", "./claude"]).run().exited(125);
+        assert_has!(ran.stderr, "cannot make a sandbox here", remedy, "help:");
+    }
     assert!(!world.exists("ran") && !world.exists(".claude"));
 }
 
