@@ -20,6 +20,7 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - name: Allow user namespaces, for the sandbox's tests
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
 
   macos:
