@@ -151,9 +151,10 @@ impl Config {
     /// Whether an enforced `[network] deny` or `allow` refuses a host, or the sandbox asks about it.
     pub fn refuses_host(&self, host: &str) -> bool {
         let is_model = self.settings.network.model_hosts.matches(host);
-        let mut lists = self.layers.iter().filter(|layer| !layer.audited).map(|layer| &layer.own.network);
-        lists
-            .any(|lists| lists.deny.matches(host) || !(lists.allow.is_empty() || lists.allow.matches(host) || is_model))
+        let admits =
+            |layer: &Layer| is_model || layer.own.network.allow.is_empty() || self.allowed_by(layer).matches(host);
+        let mut enforced = self.layers.iter().filter(|layer| !layer.audited);
+        enforced.any(|layer| layer.own.network.deny.matches(host) || !admits(layer))
             || (!is_model && self.sandbox_questions(host))
     }
 

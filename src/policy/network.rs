@@ -38,7 +38,10 @@ pub(super) fn rules(config: &Config, layer: &Layer) -> Vec<Rule> {
                 "Use an allowed host, such as {}, or ask the user to add this one to that list.",
                 listed.join(", ")
             ),
-            Predicate::HostOutside([lists.allow.clone(), config.settings.network.model_hosts.clone()]),
+            Predicate::HostOutside([
+                config.allowed_by(layer).into_owned(),
+                config.settings.network.model_hosts.clone(),
+            ]),
         ));
     }
     if config.sandbox_keeper().is_some_and(|keeper| std::ptr::eq(keeper, layer)) {

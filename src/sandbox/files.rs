@@ -183,6 +183,7 @@ impl<'a> Files<'a> {
         // An empty layer would hide the one further up from other runs.
         let is_above = root.ancestors().skip(1).any(|dir| dir.join(".sondera").is_dir());
         layout.protect(&root.join(".sondera/"), if is_above { IfMissing::Watch } else { IfMissing::Reserve });
+        env::current_dir().iter().for_each(|cwd| layout.protect(&cwd.join(".sondera/"), IfMissing::Watch));
         layout.protect(&root.join("sondera.toml"), IfMissing::Watch);
         layout.protect(&config.user_dir.join(""), IfMissing::Reserve);
         let layers = config.layers.iter().filter_map(|layer| layer.dir.as_deref());

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{USERS, as_user, assert_outcomes, attempts, fake_secret, git};
+use super::{USERS, User, as_user, assert_outcomes, attempts, fake_secret, git};
 use crate::assert_has;
 use crate::support::origin::{Origin, reply};
 use crate::support::{Agent, Model, Run, Tmux, World, bash, call};
@@ -57,15 +57,26 @@ fn work_confined(agent: Agent, key_variable: &str, state: &str) {
 }
 
 #[test]
-fn codex_keeps_its_own_sandbox() {
-    for user in USERS {
+fn codex_and_claude_code_keep_their_own_sandboxes() {
+    for (agent, user) in [Agent::Codex, Agent::Claude].into_iter().flat_map(|agent| USERS.map(|user| (agent, user))) {
         let world = World::new();
         world.write("~/out/keep", "");
         world.user_config("sondera.toml", "sandbox.write = ['~/out']");
         world.script("task", "touch inside; touch ~/out/new");
-        let model = Model::start([Agent::Codex.shell("./task")]);
-        let mut command = world.agent_with(Agent::Codex, &model, &["--sandbox"]);
-        command.args(["exec", "-s", "workspace-write", "-c", "sandbox_workspace_write.exclude_slash_tmp=true", "go"]);
+        let model = Model::start([agent.shell("./task")]);
+        let mut command = world.agent_with(agent, &model, &["--sandbox"]);
+        let own = json!({"sandbox": {"enabled": true, "enableWeakerNestedSandbox": user == User::Root}}).to_string();
+        match agent {
+            Agent::Claude => command.args(["-p", "go", "--allowedTools", "Bash", "--settings", &own]),
+            _ => command.args([
+                "exec",
+                "-s",
+                "workspace-write",
+                "-c",
+                "sandbox_workspace_write.exclude_slash_tmp=true",
+                "go",
+            ]),
+        };
         as_user(&world, user, &command).run().succeeded();
         assert!(world.exists("inside") && !world.exists("~/out/new"), "{user:?} {:?}", model.results());
     }

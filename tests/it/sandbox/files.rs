@@ -26,7 +26,7 @@ fn only_the_allowed_paths_can_be_written_and_no_store_can_be_read() {
             "echo x >/tmp/private && mktemp",
             "mkdir -p ~/.npm/_cacache && touch ~/.cache/fleeting",
             "grep mine ~/notes",
-            "git -c user.name=t -c user.email=t@example.test stash list && git clean -fdq -e dir -e .claude",
+            "git clean -fdq -e dir -e .claude",
             "test -z \"$(git status --short | grep -v -e dir/ -e .claude/)\"",
         ];
         let impossible = [
@@ -120,6 +120,7 @@ fn a_worktree_can_commit_and_a_forged_one_opens_nothing() {
     git(&world, "config core.hooksPath .husky");
     world.write("~/linked/.husky/keep", "");
     let script = "git -c user.name=t -c user.email=t@example.test commit --allow-empty -m second &&
+        touch loose && git -c user.name=t -c user.email=t@example.test stash -u -- . ':!.husky' && git switch -c side &&
         ! touch .git && ! touch .husky/pre-commit && ! touch ../project/.git/worktrees/linked/commondir";
     confined(&world, script).current_dir(world.path("~/linked")).run().succeeded();
     assert_has!(git(&world, "log linked"), "second");

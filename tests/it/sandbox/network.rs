@@ -68,7 +68,17 @@ fn model_hosts_and_remotes_are_reached_and_the_summary_can_be_pasted_to_allow_mo
 
     let refused = ran.stderr.lines().find_map(|line| line.strip_prefix("sondera: hosts refused: ")).unwrap();
     pin(&world, &origin, &names, refused);
-    assert_has!(confined(&world, &script).run().succeeded().stdout, "other.test 200");
+    assert_has!(
+        confined(&world, &script).run().succeeded().stdout,
+        "model.test 403",
+        "forge.test 200",
+        "other.test 200"
+    );
+
+    // A cloned project must not open its own host by asking for the sandbox.
+    world.write(".sondera/sondera.toml", "sandbox.enabled = true");
+    assert_has!(world.sondera(["run", "--", "bash", "-c", &script]).run().stdout, "forge.test 403");
+    world.sondera(["check", "curl localhost:3000"]).run().succeeded();
 }
 
 #[test]
