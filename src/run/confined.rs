@@ -45,9 +45,9 @@ impl Confined {
     }
 
     pub fn seal(&mut self, command: &mut terminal::Command) -> miette::Result<()> {
-        let (spec, variables) = self.sandbox.seal()?;
-        command.env.splice(0..0, variables.into_iter().map(|(name, value)| (name.into(), value.map(OsString::from))));
-        command.sandbox = Some(spec);
+        let variables = self.sandbox.variables().iter().cloned();
+        command.env.splice(0..0, variables.map(|(name, value)| (name.into(), value.map(OsString::from))));
+        command.sandbox = Some(self.sandbox.seal()?);
         Ok(())
     }
 

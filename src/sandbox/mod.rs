@@ -119,14 +119,19 @@ impl Sandbox {
         probe::prove(&self.write_spec()?)
     }
 
-    /// Takes in what the agent's plan wrote. Returns the file to [`enter`] by, and the changes to the environment.
-    pub fn seal(&mut self) -> miette::Result<(PathBuf, Vec<(String, Option<String>)>)> {
+    /// Takes in what the agent's plan wrote. Returns the file to [`enter`] by.
+    pub fn seal(&mut self) -> miette::Result<PathBuf> {
         let in_run = |path: &Path| path.starts_with(&self.dir);
         files::allow_agent(&mut self.layout, &self.own, in_run);
         for path in self.own.settings.iter().filter(|path| in_run(path)) {
             self.layout.protect(path, IfMissing::Reserve);
         }
-        Ok((self.write_spec()?, self.spec.variables.clone()))
+        self.write_spec()
+    }
+
+    /// The changes to the agent's environment.
+    pub fn variables(&self) -> &[(String, Option<String>)] {
+        &self.spec.variables
     }
 
     /// Once nothing runs inside any more: what the user should know of the settings that appeared.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Spec;
 
-pub enum Confinement {}
+pub type Confinement = ();
 
 pub fn enter<T>(_: Spec, _: Option<PathBuf>, _: impl FnOnce() -> T) -> anyhow::Result<(Confinement, T)> {
     anyhow::bail!("only Linux has the namespaces that it is made of")
