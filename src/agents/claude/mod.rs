@@ -2,6 +2,7 @@
 
 mod answer;
 mod arguments;
+mod endpoints;
 mod footprint;
 mod launch;
 mod managed;

@@ -4,18 +4,14 @@ use std::path::{Path, PathBuf};
 
 use miette::{IntoDiagnostic, WrapErr, bail};
 use serde_json::{Map, Value};
-use url::Url;
 
 use super::arguments::Arguments;
-use super::servers;
+use super::{endpoints, servers};
 use crate::agents::{Environment, Survey};
 use crate::text;
 
 pub const MANAGED_DIR: &str =
     if cfg!(target_os = "macos") { "/Library/Application Support/ClaudeCode" } else { "/etc/claude-code" };
-const DEFAULT_MODEL_URL: &str = "https://api.anthropic.com";
-const BASE_URL_VARIABLES: [&str; 4] =
-    ["ANTHROPIC_BASE_URL", "ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_VERTEX_BASE_URL", "ANTHROPIC_FOUNDRY_BASE_URL"];
 
 pub fn survey(arguments: &Arguments, launch_environment: &Environment) -> miette::Result<Survey> {
     let user = config_dir(launch_environment).and_then(|dir| read_file(&dir.join("settings.json")));
@@ -27,8 +23,7 @@ pub fn survey(arguments: &Arguments, launch_environment: &Environment) -> miette
         let added = settings.pointer("/permissions/additionalDirectories").and_then(Value::as_array);
         directories.extend(added.into_iter().flatten().filter_map(Value::as_str).map(PathBuf::from));
     }
-    let configured = BASE_URL_VARIABLES.iter().filter_map(|name| environment.get(*name)).map(String::as_str);
-    let model_urls = configured.chain([DEFAULT_MODEL_URL]).filter_map(|url| Url::parse(url).ok()).collect();
+    let model_urls = endpoints::model_urls(&environment);
     let mcp_servers =
         servers::remote(&arguments.mcp_configs, &std::env::current_dir().into_diagnostic()?, &environment);
     Ok(Survey { environment, model_urls, directories, mcp_servers })
