@@ -30,7 +30,10 @@ impl Verdict {
 
     /// What to tell the model about an event that passed with a flag.
     pub fn warning(&self) -> Option<String> {
-        (self.decision == Decision::Flag && self.outcome == Outcome::Passed).then(|| self.reason())
+        let flags = self.findings.iter().filter(|finding| finding.decision == Decision::Flag && !finding.audited);
+        let flagged = Self { decision: Decision::Flag, findings: flags.cloned().collect(), ..Self::default() };
+        let was_quiet = matches!(self.outcome, Outcome::Passed | Outcome::Audited);
+        (was_quiet && !flagged.findings.is_empty()).then(|| flagged.reason())
     }
 
     /// The ids of the policies that matched, each once.
@@ -68,7 +71,8 @@ impl Verdict {
         };
         let mut lines = vec![opening.to_owned()];
         let mut explained = Vec::new();
-        for finding in self.findings.iter().filter(|finding| finding.decision > Decision::Allow) {
+        let counts = |finding: &&Finding| !finding.audited || self.outcome == Outcome::Audited;
+        for finding in self.findings.iter().filter(|finding| finding.decision > Decision::Allow).filter(counts) {
             if !explained.contains(&&finding.policy) {
                 explained.push(&finding.policy);
                 lines.push(finding.to_string());
@@ -161,6 +165,9 @@ pub enum Outcome {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     pub policy: String,
+    /// The policy's layer, within which its id is unique. Empty for Sondera's own findings.
+    #[serde(default)]
+    pub layer: String,
     pub decision: Decision,
     pub description: String,
     pub remediation: Option<String>,
@@ -176,6 +183,11 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// What tells its policy from another layer's of the same id.
+    pub fn identity(&self) -> (String, String) {
+        (self.layer.clone(), self.policy.clone())
+    }
+
     /// A denial by Sondera itself, when it could not reach a decision.
     pub fn failure(policy: &str, description: impl Into<String>) -> Self {
         Self {

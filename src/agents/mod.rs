@@ -31,7 +31,7 @@ use url::Url;
 use crate::event::{Action, Event};
 use crate::sandbox::Footprint;
 pub use claude::prefix::dispatch as dispatch_shell_prefix;
-pub use recognise::{CommandLine, recognise};
+pub use recognise::{CommandLine, out_of_reach, recognise};
 
 /// Every supported agent.
 pub fn all() -> Vec<Arc<dyn Agent>> {

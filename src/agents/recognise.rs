@@ -17,6 +17,27 @@ const STARTER_VERBS: [&str; 3] = ["exec", "dlx", "x"];
 /// A starter's options whose value is not what it starts.
 const STARTER_OPTIONS: [&str; 5] = ["-p", "--package", "--registry", "--require", "--import"];
 
+/// Programs that take operands of their own, then run a command on this machine.
+const WRAPPERS: &[&str] = &[
+    "aws-vault",
+    "caffeinate",
+    "direnv",
+    "doppler",
+    "dotenv",
+    "dotenvx",
+    "env",
+    "ionice",
+    "mise",
+    "nice",
+    "nohup",
+    "op",
+    "stdbuf",
+    "time",
+    "timeout",
+    "uv",
+    "volta",
+];
+
 /// A command, split where the agent's own arguments begin.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CommandLine {
@@ -45,11 +66,16 @@ impl CommandLine {
 
 /// The agent that a command starts. `chosen` is the one that the user named, as for a wrapper script.
 pub fn recognise(words: &[OsString], chosen: Option<Arc<dyn Agent>>) -> (Arc<dyn Agent>, CommandLine) {
-    let (launcher, arguments) = words.split_at(launcher_length(words).min(words.len()));
-    let started = launcher.last().map_or(OsStr::new(""), OsString::as_os_str);
-    let agent = chosen
-        .or_else(|| super::all().into_iter().find(|agent| starts(started, agent.as_ref())))
-        .unwrap_or_else(|| Arc::new(Generic));
+    let plain = launcher_length(words).min(words.len());
+    let is_wrapped = words.first().is_some_and(|first| is_among(first, WRAPPERS))
+        || chosen.as_ref().is_some_and(|agent| agent.has_hooks());
+    let mut candidates =
+        words.iter().zip(1..).take(if is_wrapped { words.len() } else { plain }).skip(plain.max(1) - 1);
+    let is_script = |length: usize| words.iter().take(length).any(|word| gives_script(word));
+    let found = candidates
+        .find_map(|(word, length)| Some((started_by(word).filter(|_| length == plain || !is_script(length))?, length)));
+    let (launcher, arguments) = words.split_at(found.as_ref().map_or(plain, |(_, length)| *length));
+    let agent = chosen.or(found.map(|(agent, _)| agent)).unwrap_or_else(|| Arc::new(Generic));
     let past_shim = |word: &OsString| match shims::intercepts(word) {
         true => shims::real_program(word).map_or_else(|| word.clone(), OsString::from),
         false => word.clone(),
@@ -57,16 +83,36 @@ pub fn recognise(words: &[OsString], chosen: Option<Arc<dyn Agent>>) -> (Arc<dyn
     (agent, CommandLine { launcher: launcher.iter().map(past_shim).collect(), arguments: arguments.to_vec() })
 }
 
+/// An agent that a command names where Sondera cannot add to its arguments, as in a script for `sh -c`.
+pub fn out_of_reach(command: &CommandLine) -> Option<&'static str> {
+    let texts: Vec<_> = command.arguments.iter().map(|argument| argument.to_string_lossy()).collect();
+    let names: Vec<_> = super::all().iter().filter(|agent| agent.has_hooks()).map(|agent| agent.name()).collect();
+    let words = texts.iter().flat_map(|text| text.split([' ', '\t', '\n', ';', '&', '|', '(']));
+    words.filter_map(|word| word.rsplit('/').next()).find_map(|word| names.iter().copied().find(|name| *name == word))
+}
+
+fn started_by(word: &OsStr) -> Option<Arc<dyn Agent>> {
+    super::all().into_iter().find(|agent| starts(word, agent.as_ref()))
+}
+
+/// What follows `-c` or `-ec` is a script, to which no argument can be added.
+fn gives_script(word: &OsStr) -> bool {
+    word.to_str()
+        .and_then(|word| word.strip_prefix('-'))
+        .is_some_and(|flags| !flags.starts_with('-') && flags.contains('c'))
+}
+
+fn is_among(word: &OsStr, programs: &[&str]) -> bool {
+    Path::new(word).file_name().is_some_and(|name| programs.iter().any(|program| name == *program))
+}
+
 fn launcher_length(words: &[OsString]) -> usize {
-    let is_starter =
-        |word: &OsString| Path::new(word).file_name().is_some_and(|name| STARTERS.iter().any(|s| name == *s));
     let leads_on = |(index, word): (usize, &OsString)| {
         let text = word.to_string_lossy();
-        // What follows `-c` is a script, to which no argument can be added.
-        let is_option = (text.starts_with('-') && text != "-c") || text.contains('=');
+        let is_option = (text.starts_with('-') && !gives_script(word)) || text.contains('=');
         let is_value = index > 1
             && words.get(index - 1).is_some_and(|before| STARTER_OPTIONS.iter().any(|option| before == option));
-        is_starter(word) || (index > 0 && (is_option || is_value || STARTER_VERBS.contains(&&*text)))
+        is_among(word, &STARTERS) || (index > 0 && (is_option || is_value || STARTER_VERBS.contains(&&*text)))
     };
     words.iter().enumerate().position(|word| !leads_on(word)).map_or(1, |index| index + 1)
 }
@@ -117,6 +163,12 @@ mod tests {
             ("grep claude notes", "generic", 1),
             ("bash", "generic", 1),
             ("sh -c claude", "generic", 2),
+            ("bash -ec claude", "generic", 2),
+            ("timeout -k 5 60 claude -c", "claude", 5),
+            ("env -u NAME claude", "claude", 4),
+            ("op run -- npx @openai/codex exec", "codex", 5),
+            ("timeout 60 sh -c claude", "generic", 1),
+            ("ssh host claude", "generic", 1),
         ] {
             let words: Vec<OsString> = command.split(' ').map(OsString::from).collect();
             let (agent, line) = recognise(&words, None);

@@ -26,7 +26,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use miette::{IntoDiagnostic, WrapErr};
 
 use crate::channels::hook;
@@ -96,16 +96,19 @@ pub fn main() -> ExitCode {
     match arguments.next().as_ref().and_then(|first| first.to_str()) {
         Some("hook") => hook::relay::main(arguments),
         Some("shim") => crate::channels::mcp::shim::main(arguments),
-        first => parse_and_run(if first == Some("run") { crate::run::OWN_FAILURE } else { ERROR }),
+        _ => parse_and_run(),
     }
 }
 
-fn parse_and_run(usage_failure: u8) -> ExitCode {
+fn parse_and_run() -> ExitCode {
     let Cli { global, command } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
             error.print().ok();
-            return ExitCode::from(if error.use_stderr() { usage_failure } else { 0 });
+            let understood = Cli::command().ignore_errors(true).try_get_matches();
+            let is_run = understood.is_ok_and(|matches| matches.subcommand_name() == Some("run"));
+            let failure = if is_run { crate::run::OWN_FAILURE } else { ERROR };
+            return ExitCode::from(if error.use_stderr() { failure } else { 0 });
         }
     };
     // A wrapped line would split the paths and commands that a message tells the user to copy.

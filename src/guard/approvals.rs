@@ -66,10 +66,10 @@ impl Approvals {
         let fetch = facts.fetches.first().filter(|_| matches!(event.action, Action::WebFetch { .. }));
         let host = fetch.map(|fetch| fetch.parse.host.as_str()).filter(|host| !host.is_empty());
         let scope = host.map_or_else(|| call_scope(event), str::to_owned);
-        let grant = |finding: &Finding| Grant { policy: finding.policy.clone(), scope: scope.clone() };
+        let grant = |finding: &Finding| Grant::new(finding, &scope);
         let is_covered = || {
             findings.iter().all(|finding| {
-                matches!(place, Place::Again { approved, .. } if approved.contains(&finding.policy))
+                matches!(place, Place::Again { approved, .. } if approved.contains(&finding.identity()))
                     || self.covers(live, event, finding, &grant(finding))
             })
         };
@@ -138,7 +138,7 @@ impl Approvals {
         for (fetch, finding) in
             facts.fetches.iter().flat_map(|fetch| findings.iter().map(move |finding| (fetch, finding)))
         {
-            let grant = Grant { policy: finding.policy.clone(), scope: fetch.parse.host.clone() };
+            let grant = Grant::new(finding, &fetch.parse.host);
             under_way.push((event.call.id.clone(), grant));
         }
     }

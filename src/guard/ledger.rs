@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use sha2::{Digest, Sha256};
 
 use crate::event::{Action, Channel, Event, folded};
-use crate::verdict::{Decision, Outcome, Verdict};
+use crate::verdict::{Decision, Finding, Outcome, Verdict};
 
 /// How many recent steps a later sighting can join.
 const RECENT_STEPS: usize = 256;
@@ -43,7 +43,7 @@ pub enum Place {
     /// Another sighting of a call that has its step.
     Again {
         step: u64,
-        approved: Vec<String>,
+        approved: Vec<(String, String)>,
     },
     /// More of the same HTTP traffic, an attachment, or an MCP server's words about itself.
     /// It gets a step only if policy has something to say.
@@ -115,7 +115,7 @@ struct Step {
     channels: Vec<Channel>,
     /// The strictest decision recorded, once there is one.
     recorded: Option<(Decision, bool)>,
-    approved: Vec<String>,
+    approved: Vec<(String, String)>,
 }
 
 #[derive(Default)]
@@ -169,7 +169,7 @@ impl Ledger {
         }
         if let Some(step) = self.recent.iter_mut().rfind(|step| step.number == verdict.step) {
             if verdict.outcome == Outcome::Approved {
-                step.approved.extend(verdict.policies().into_iter().map(str::to_owned));
+                step.approved.extend(verdict.findings.iter().map(Finding::identity));
             }
             let severity = Some((verdict.decision, verdict.stops()));
             if severity <= step.recorded {

@@ -47,6 +47,7 @@ pub struct Rulebook {
     pub engine: Engine,
     /// Present when the classifier is on.
     pub advisor: Option<Advisor>,
+    only_listens: bool,
 }
 
 impl Rulebook {
@@ -55,7 +56,8 @@ impl Rulebook {
         let engine = Engine::load(&config)?;
         inspector.signatures().validate()?;
         let advisor = Advisor::load(&config, &engine)?;
-        Ok(Self { config, inspector, engine, advisor })
+        let only_listens = config.settings.mode == Mode::Audit && engine.catalog().is_all_audited();
+        Ok(Self { config, inspector, engine, advisor, only_listens })
     }
 
     /// What was ignored, and why, for the user to read.
@@ -131,6 +133,12 @@ impl Guard {
 
     pub fn audits(&self) -> bool {
         self.config().settings.mode == Mode::Audit
+    }
+
+    /// Whether no verdict can stop anything, so that what cannot be judged may pass too. A user's audit mode leaves
+    /// the policies of a project and of the managed layer enforced.
+    pub fn only_listens(&self) -> bool {
+        self.rulebook.only_listens
     }
 
     pub fn rulebook(&self) -> &Rulebook {
@@ -250,7 +258,8 @@ impl Guard {
 
     /// The verdict of some findings, before anyone is asked.
     fn verdict(&self, mut findings: Vec<Finding>, step: u64) -> Verdict {
-        findings.sort_by_key(|finding| (finding.audited, std::cmp::Reverse(finding.decision)));
+        // What stops the event comes first. Among the rest, what audit mode let pass outranks a mere flag.
+        findings.sort_by_key(|it| (it.audited || it.decision.passes(), std::cmp::Reverse(it.decision), it.audited));
         for cause in findings.iter_mut().filter_map(|finding| finding.cause.as_mut()) {
             *cause = self.trajectory.redact(cause).into_owned();
         }
@@ -266,7 +275,7 @@ impl Guard {
 
     fn fail(&self, event: &Event, error: &anyhow::Error) -> Verdict {
         let finding = Finding {
-            audited: self.audits(),
+            audited: self.only_listens(),
             cause: Some(format!("{error:#}")),
             remediation: Some("Retry with a smaller or simpler call. If that fails too, tell the user.".to_owned()),
             ..Finding::failure(FAILURE, "Sondera could not reach a decision, and denies what it cannot judge.")

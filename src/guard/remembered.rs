@@ -12,12 +12,21 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::config::Config;
+use crate::verdict::Finding;
 
 /// Leave for one policy's question about one host or one call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Grant {
+    pub layer: String,
     pub policy: String,
     pub scope: String,
+}
+
+impl Grant {
+    pub fn new(finding: &Finding, scope: &str) -> Self {
+        let (layer, policy) = finding.identity();
+        Self { layer, policy, scope: scope.to_owned() }
+    }
 }
 
 /// A stored approval.

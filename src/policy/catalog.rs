@@ -42,6 +42,7 @@ pub struct Entry {
     pub exemptions: Vec<usize>,
     pub audited: bool,
     waivable: bool,
+    kind: LayerKind,
 }
 
 /// What a policy does when it matches.
@@ -64,6 +65,11 @@ pub enum Scrutiny {
 }
 
 impl Catalog {
+    /// Whether audit mode reaches everything that could deny.
+    pub fn is_all_audited(&self) -> bool {
+        self.default_deny.audited && self.entries.iter().all(|entry| entry.audited || !entry.policy.forbids())
+    }
+
     /// Loads what can be loaded, and returns every error and warning beside it.
     pub fn load(config: &Config, scrutiny: Scrutiny) -> Result<(Self, Vec<Problem>), Report> {
         thread::scope(|scope| {
@@ -143,6 +149,7 @@ impl Entry {
         let description = annotation("description").or_else(|| annotation("escalate"));
         Finding {
             policy: self.policy.id.clone(),
+            layer: self.kind.to_string(),
             decision: if let Role::Forbid(mode) = self.role { mode } else { Decision::Allow },
             description: description.unwrap_or_else(|| format!("Forbidden by {}.", self.file)),
             remediation: annotation("remediation"),
@@ -306,6 +313,7 @@ impl Loader<'_> {
             exemptions: Vec::new(),
             audited: false,
             waivable: false,
+            kind: source.layer,
         });
         Ok(())
     }

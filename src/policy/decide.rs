@@ -42,8 +42,7 @@ pub(super) fn decide(engine: &Engine, situation: &Situation<'_>) -> Vec<Finding>
     findings.extend(stopped.map(|error| Finding {
         cause: Some(format!("{error:#}")),
         remediation: Some("Split the call into smaller ones.".to_owned()),
-        audited: catalog.default_deny.audited
-            && catalog.entries.iter().all(|entry| entry.audited || !entry.policy.forbids()),
+        audited: catalog.is_all_audited(),
         ..Finding::failure("policy-failure", "The policies could not be evaluated on this call.")
     }));
     findings.sort_by_key(|finding| Reverse(finding.decision));

@@ -76,6 +76,17 @@ pub fn run(options: Options) -> miette::Result<Exit> {
             agent.name()
         ));
     }
+    let unhooked = agents::out_of_reach(&command).filter(|_| !agent.has_hooks() && options.agent.is_none());
+    if let Some(name) = unhooked.filter(|_| untrusted) {
+        return Err(miette!(
+            help = format!(
+                "start `{name}` directly, or name it with `--agent {name}`; `--agent generic` goes ahead as it is"
+            ),
+            "`--untrusted` cannot make `{name}` ignore the project's settings when it is started like this"
+        ));
+    }
+    let unhooked =
+        unhooked.map(|name| format!("`{name}` gets no hooks when it is started like this; try `--agent {name}`"));
     let reports = Reports::prepare(&options.reports)?;
     let environment = launch_environment();
     let survey = agent.survey(&command, &environment)?;
@@ -97,7 +108,7 @@ pub fn run(options: Options) -> miette::Result<Exit> {
         (run.guard.config(), run.guard.recorder().ok_or_else(|| miette!("the run has no journal"))?);
     let upkeep = Upkeep::start(config, collector, &run.environment);
     reports.write_on_cancel(&run.console, &config.data_dir, recorder.id());
-    let ended = run.launch(version_notice);
+    let ended = run.launch(version_notice.or(unhooked));
     let exit_code = ended.as_ref().map_or(OWN_FAILURE.into(), |exit| exit.code());
     let head = recorder.finish(Ending { exit_code, repeats: run.guard.repeats() });
     let reported = reports.finish(&config.data_dir, recorder.id());
@@ -127,7 +138,7 @@ struct Run {
 }
 
 impl Run {
-    fn launch(&self, version_notice: Option<String>) -> miette::Result<Exit> {
+    fn launch(&self, agent_notice: Option<String>) -> miette::Result<Exit> {
         let dir = RunDirectory::create().into_diagnostic().wrap_err("cannot make a temporary directory")?;
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
         let runtime = runtime.into_diagnostic()?;
@@ -135,7 +146,7 @@ impl Run {
         let mut confined = is_confined.then(|| Confined::prepare(self, dir.path())).transpose()?;
         let exit = self.open_channels(&runtime, &dir, confined.as_mut()).map(|(command, _proxy)| {
             let of_sandbox = confined.iter().flat_map(|confined| confined.sandbox.notices.iter().cloned());
-            let notices = version_notice.into_iter().chain(of_sandbox).collect();
+            let notices = agent_notice.into_iter().chain(of_sandbox).collect();
             summary::opening(self.agent.as_ref(), self.guard.rulebook(), self.untrusted, notices);
             terminal::run(command, &self.console).unwrap_or_else(|error| not_started(&error))
         });

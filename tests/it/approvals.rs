@@ -64,6 +64,20 @@ fn an_inline_screen_is_intact_and_output_is_held_while_other_traffic_flows() {
 }
 
 #[test]
+fn an_answer_to_a_projects_policy_does_not_cover_the_users_of_the_same_id() {
+    let scene = Scene::new();
+    let copy = POLICY.replace("*asked*", "*/docs").replace("This host needs a look.", "Read the docs?");
+    scene.world.write(".sondera/policies/ask.cedar", copy);
+    let tmux = scene.start("curl -s http://host.test/docs; curl -s http://host.test/asked; echo over; read");
+    tmux.wait_for("Read the docs?");
+    tmux.answer("r");
+    tmux.wait_for("This host needs a look.");
+    tmux.answer("n");
+    tmux.wait_for("over");
+    assert_eq!(scene.reached(), ["host.test"]);
+}
+
+#[test]
 fn typing_pastes_the_mouse_and_replies_cannot_answer() {
     let scene = Scene::new();
     let tmux = scene.start("stty raw -echo; ./fetch asked; head -c 12 >input; echo over; read");

@@ -47,3 +47,23 @@ fn a_saved_file_reads_like_a_clean_one_and_a_bad_line_is_denied_in_its_place() {
     assert_eq!(decisions, ["allow", "block", "allow"]);
     assert_has!(ran.stderr, "line 3", "Teleport");
 }
+
+#[test]
+fn a_users_audit_mode_lets_nothing_past_a_layer_that_it_does_not_reach() {
+    let world = World::new();
+    world.user_config("sondera.toml", "mode = 'audit'");
+    let undecidable = format!("{}touch marker", "eval ".repeat(10));
+    world.sondera(["check", &undecidable]).run().succeeded();
+    world.write(".sondera/policies/a.cedar", r#"forbid (principal, action == Sondera::Action::"Prompt", resource);"#);
+    assert_has!(world.sondera(["check", &undecidable]).run().exited(1).stdout, "sondera-failure");
+}
+
+#[test]
+fn an_enforced_flag_does_not_hide_what_audit_mode_would_have_blocked() {
+    let world = World::new();
+    world.user_config("sondera.toml", "mode = 'audit'");
+    world.forbid_marker("marker", "block");
+    let flag = r#"@mode("flag") forbid (principal, action == Sondera::Action::"ShellCommand", resource);"#;
+    world.write(".sondera/policies/a.cedar", flag);
+    assert_has!(world.sondera(["check", "touch marker"]).run().succeeded().stdout, "block: recorded only");
+}

@@ -38,4 +38,13 @@ fn an_invalid_config_or_policy_stops_the_launch_with_file_and_line() {
 #[test]
 fn a_usage_error_is_sonderas_own_failure() {
     World::new().sondera(["run", "--mode", "lenient", "--", "true"]).run().exited(125);
+    World::new().sondera(["--config", ".", "run", "--bogus", "--", "true"]).run().exited(125);
+}
+
+#[test]
+fn an_agent_that_cannot_be_given_hooks_is_pointed_out_and_not_run_as_untrusted() {
+    let (world, script) = (World::new(), ["--", "sh", "-c", "touch started; true || claude -p go"]);
+    assert_has!(world.sondera(["run", "--untrusted"]).args(script).run().exited(125).stderr, "--agent claude");
+    assert!(!world.exists("started"));
+    assert_has!(world.sondera(["run"]).args(script).run().succeeded().stderr, "`claude` gets no hooks");
 }

@@ -111,8 +111,8 @@ impl Scanner {
         }
     }
 
-    pub fn audits(&self) -> bool {
-        self.0.guard.audits()
+    pub fn only_listens(&self) -> bool {
+        self.0.guard.only_listens()
     }
 
     fn judge_now(&self, bytes: &[u8], trailers: Option<&HeaderMap>) -> Result<(), Refusal> {
@@ -125,7 +125,7 @@ impl Scanner {
         decoder.sink().seen += bytes.len() as u64;
 
         let mut decoded = decoder.push(bytes);
-        if decoded.is_err() && (*guesses_coding || self.audits()) {
+        if decoded.is_err() && (*guesses_coding || self.only_listens()) {
             decoder.switch(Vec::new());
             decoded = decoder.push(bytes);
         }

@@ -78,7 +78,7 @@ impl Interceptor for ModelChannel {
         let referee = &self.0.referee;
         let Some(api) = api::recognise(request.uri().path()) else { return forwarder.judge(request).await };
         if is_websocket(request.headers()) {
-            if !referee.only_listens() {
+            if !referee.guard().only_listens() {
                 return Refusal::no_websocket().into();
             }
             self.0.pulse.model_requested(false).await;
@@ -133,7 +133,7 @@ impl ModelChannel {
         if is_signed && hides {
             return Err(anyhow!(SIGNED));
         }
-        let is_edited = !edits.is_empty() && !is_signed && !self.0.referee.only_listens();
+        let is_edited = !edits.is_empty() && !is_signed && !self.0.referee.guard().only_listens();
         let bytes = match is_edited {
             true => envelope::pack(&mut head, json::apply(&decoded, edits)).context("cannot compress the request")?,
             false => bytes,
@@ -144,7 +144,7 @@ impl ModelChannel {
     /// The status is one that agents show and do not retry.
     async fn refuse(&self, request: Request<Body>, error: &anyhow::Error, forwarder: &Forwarder) -> Response<Body> {
         let reason = self.0.referee.refuse(error);
-        if self.0.referee.only_listens() {
+        if self.0.referee.guard().only_listens() {
             return forwarder.send(request).await;
         }
         discard(request.into_body());

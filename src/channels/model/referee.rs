@@ -65,11 +65,6 @@ impl Referee {
         &self.guard
     }
 
-    /// Whether no verdict can stop anything. A managed layer enforces its own even in audit mode.
-    pub fn only_listens(&self) -> bool {
-        self.guard.audits() && self.guard.config().layers.iter().all(|layer| layer.audited)
-    }
-
     /// Whether a reply may hold a call that no hook would judge.
     pub fn reads_replies(&self) -> bool {
         !self.agent.has_hooks() || !self.agent.unhooked_tools().is_empty() || !self.unhooked.lock().is_empty()

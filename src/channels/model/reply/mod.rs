@@ -38,7 +38,7 @@ pub async fn judge(
     model: Option<String>,
 ) -> Response<Body> {
     let (mut head, upstream) = response.into_parts();
-    let only_listens = referee.only_listens();
+    let only_listens = referee.guard().only_listens();
     let decode = match body::decoder(&head.headers, MAX_BYTES) {
         Ok(decode) => decode,
         Err(cause) => {
