@@ -110,7 +110,7 @@ impl Catalog {
 
         let default_deny = Finding {
             remediation: Some("Ask the user to add a permit for it.".to_owned()),
-            audited: dropper.is_some_and(|layer| layer.audited),
+            audited: dropper.or(config.layers.first()).is_some_and(|layer| layer.audited),
             ..Finding::failure("default-deny", "No policy permits this, and the built-in policies are switched off.")
         };
         let rules = entries
