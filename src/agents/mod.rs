@@ -125,6 +125,11 @@ pub trait Agent: Send + Sync {
         None
     }
 
+    /// Whether this result, though not marked as a failure, says that a call was turned down before any hook fired.
+    fn is_rejection(&self, _result: &str) -> bool {
+        false
+    }
+
     /// The likely causes and remedies when its hooks never fire.
     fn silent_hooks_help(&self) -> &'static str;
 

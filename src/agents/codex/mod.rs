@@ -18,6 +18,15 @@ use crate::sandbox::Footprint;
 use config::Config;
 
 const TESTED: Version = Version::new(0, 177, 3);
+/// How its results begin for a call that it could not read or start. That of a command never begins with the output.
+const REJECTIONS: [&str; 6] = [
+    "failed to parse function arguments",
+    "unsupported call",
+    "unsupported custom tool call",
+    "apply_patch verification failed",
+    "exec_command failed",
+    "aborted",
+];
 
 #[derive(Default)]
 pub struct Codex {
@@ -70,6 +79,10 @@ impl Agent for Codex {
     fn unhooked_actions(&self, tool: &str, input: &Value) -> Vec<Action> {
         let typed = input.as_str().filter(|_| tool == "exec").and_then(script::typed);
         Vec::from_iter(typed.map(|command| Action::ShellCommand { command, working_dir: None }))
+    }
+
+    fn is_rejection(&self, result: &str) -> bool {
+        REJECTIONS.iter().any(|start| result.starts_with(start))
     }
 
     fn silent_hooks_help(&self) -> &'static str {

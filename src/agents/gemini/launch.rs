@@ -23,8 +23,7 @@ pub fn plan(launch: &Launch<'_>, config: &Config) -> miette::Result<(Plan, Optio
     }
     flags.refuse(&[("--sandbox", MOVES), ("-s", MOVES)])?;
     Obstacle::refuse(config.obstacles(flags, launch.environment))?;
-    let overlay =
-        Overlay::create(launch.dir, &config.home, with_shims(launch, &config.user.settings), launch.sandboxed)?;
+    let overlay = Overlay::create(launch.dir, &config.home, changed(launch, &config.user.settings), launch.sandboxed)?;
     let manifest = json!({"name": EXTENSION, "version": env!("CARGO_PKG_VERSION")});
     write_file(&overlay.extension().join("gemini-extension.json"), manifest.to_string())?;
     write_file(&overlay.extension().join("hooks/hooks.json"), hooks(launch)?.to_string())?;
@@ -48,10 +47,16 @@ fn hooks(launch: &Launch<'_>) -> miette::Result<Value> {
     Ok(json!({"hooks": HOOKS.into_iter().map(|name| (name, json!([{"hooks": [hook]}]))).collect::<Value>()}))
 }
 
-/// The user's settings with their stdio servers behind the shim, if they have any.
-fn with_shims(launch: &Launch<'_>, settings: &Value) -> Option<Value> {
+/// The user's settings with their stdio servers behind the shim. `None` if nothing in them needs to change.
+fn changed(launch: &Launch<'_>, settings: &Value) -> Option<Value> {
     let servers = entries(settings, "/mcpServers");
     let shims: Map<_, _> =
         servers.filter_map(|(name, server)| Some((name.clone(), launch.shimmed(name, server)?))).collect();
-    (!shims.is_empty()).then(|| layered([settings.clone(), json!({"mcpServers": shims})]))
+    let mut changes = Vec::from_iter((!shims.is_empty()).then(|| json!({"mcpServers": shims})));
+    if launch.sandboxed {
+        // Each of the hosts for updates and telemetry would raise a question.
+        let general = json!({"enableAutoUpdate": false, "enableAutoUpdateNotification": false});
+        changes.push(json!({"general": general, "privacy": {"usageStatisticsEnabled": false}}));
+    }
+    (!changes.is_empty()).then(|| layered([settings.clone()].into_iter().chain(changes)))
 }

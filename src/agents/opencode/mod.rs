@@ -22,7 +22,9 @@ const TESTED: Version = Version::new(1, 19, 5);
 const PLUGIN: &str = include_str!("plugin.ts");
 const INLINE_CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
 /// With any plugin OpenCode waits for an npm install, which offline would retry for over a minute.
-const NPM_RETRIES: &str = "npm_config_fetch_retries";
+const NO_RETRIES: (&str, &str) = ("npm_config_fetch_retries", "0");
+/// In the sandbox that install would raise a question, and be lost at the end.
+const NO_INSTALL: (&str, &str) = ("npm_config_offline", "true");
 const ELSEWHERE: &str = "runs the session in another server";
 
 #[derive(Default)]
@@ -53,12 +55,12 @@ impl Agent for OpenCode {
     }
 
     fn plan(&self, launch: &Launch<'_>) -> miette::Result<Plan> {
-        let sets_retries = !launch.environment.contains_key(NPM_RETRIES);
-        let mut variables = vec![
-            (INLINE_CONFIG.into(), Some(inline_config(launch, sets_retries)?.to_string().into())),
-            ("OPENCODE_PURE".into(), None),
-        ];
-        variables.extend(sets_retries.then(|| (NPM_RETRIES.into(), Some("0".into()))));
+        let for_start = Some(if launch.sandboxed { NO_INSTALL } else { NO_RETRIES });
+        let for_start = for_start.filter(|(name, _)| !launch.environment.contains_key(*name));
+        let config = inline_config(launch, for_start.map(|(name, _)| name))?;
+        let mut variables =
+            vec![(INLINE_CONFIG.into(), Some(config.to_string().into())), ("OPENCODE_PURE".into(), None)];
+        variables.extend(for_start.map(|(name, value)| (name.into(), Some(value.into()))));
         variables.extend(launch.untrusted.then(|| ("OPENCODE_DISABLE_PROJECT_CONFIG".into(), Some("1".into()))));
         Ok(Plan { arguments: launch.command.arguments.clone(), variables })
     }
@@ -99,7 +101,7 @@ impl Agent for OpenCode {
 }
 
 /// The user's own inline config with our plugin added last, where it sees what theirs have changed.
-fn inline_config(launch: &Launch<'_>, sets_retries: bool) -> miette::Result<Value> {
+fn inline_config(launch: &Launch<'_>, unset: Option<&str>) -> miette::Result<Value> {
     let path = launch.dir.join("opencode/sondera.ts");
     write_file(&path, PLUGIN)?;
     let url = Url::from_file_path(&path).map_err(|()| miette!("`{}` is not an absolute path", path.display()))?;
@@ -107,7 +109,7 @@ fn inline_config(launch: &Launch<'_>, sets_retries: bool) -> miette::Result<Valu
     let options = json!({
         "hook": command(launch.hook_arguments),
         "shim": command(launch.shim_arguments),
-        "unset": Vec::from_iter(sets_retries.then_some(NPM_RETRIES)),
+        "unset": Vec::from_iter(unset),
     });
     let given = launch.environment.get(INLINE_CONFIG).map_or("", String::as_str);
     let given = settings::parse_json(given).wrap_err_with(|| format!("`{INLINE_CONFIG}` is not JSON"))?;

@@ -135,7 +135,8 @@ impl Referee {
                 Some(Fate::Running { warnings }) => warnings,
                 None => {
                     // An agent turns down an invalid call before any hook fires.
-                    if recency == Recency::Live && !result.failed && call.is_some() {
+                    let is_rejection = result.failed || self.agent.is_rejection(&text);
+                    if recency == Recency::Live && !is_rejection && call.is_some() {
                         self.report_unhooked(&about);
                     }
                     Vec::new()

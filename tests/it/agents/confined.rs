@@ -16,23 +16,26 @@ fn in_the_sandbox_an_agent_works_and_keeps_its_history_but_cannot_change_its_set
         world.forbid_marker("FORBIDDEN", "block");
         world.merge_into(agent.settings_file(), json!({}));
         world.write("~/.gemini/projects.json", r#"{"projects": {}}"#);
+        world.write("~/.copilot/plugin-data/other/file", "");
         // No hook can see into a script. It tries Gemini CLI's stand-in home too, from which files are carried out.
         let stand_in = r#"cd "$GEMINI_CLI_HOME/.gemini" && rm settings.json && echo {} | tee settings.json .env"#;
         world.script("task", &format!("touch ran; echo >> {}; {stand_in}", agent.settings_file()));
         let model = Model::start([agent.shell("./task"), agent.shell("touch FORBIDDEN")]);
         let mut command = world.agent_with(agent, &model, &["--sandbox"]);
+        world.merge_into("~/.gemini/settings.json", json!({"privacy": {"usageStatisticsEnabled": true}}));
         let settings = world.read(agent.settings_file());
 
         let ran = command.args(agent.headless()).env_remove("COPILOT_PKG_CACHE_HOME").run().succeeded();
 
         assert!(world.exists("ran") && !world.exists("FORBIDDEN") && world.exists(history), "{agent:?}: {ran:#?}");
         assert_has!(model.results()[1], "block-marker");
+        assert!(!ran.stderr.contains("sandbox-host"), "{}", ran.stderr);
         assert!(world.read(agent.settings_file()) == settings && !world.exists("~/.gemini/.env"), "{agent:?}");
     }
 }
 
 #[test]
-fn a_projects_server_starts_behind_the_shim_unless_the_run_is_untrusted() {
+fn a_projects_server_starts_with_the_proxy_unless_the_run_is_untrusted() {
     let command = ["sh", "-c", "env > server.env"];
     for (agent, file, settings) in [
         (Agent::Codex, ".codex/config.toml", json!({"mcp_servers": {"a": {"command": "sh", "args": command[1..]}}})),

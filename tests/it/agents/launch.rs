@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
-use super::{decided, forbid, patch};
+use super::{assert_no_alarm, decided, forbid, patch};
 use crate::assert_has;
 use crate::support::{Agent, Model, Run, World, call, tool};
 
@@ -139,6 +139,32 @@ fn gemini_is_hooked_whatever_its_extension_list_says_and_its_conversation_is_kep
     assert_has!(world.read("~/.gemini/projects.json"), world.workspace.to_str().unwrap());
     assert_eq!(world.path("~/.gemini/tmp/project/chats").read_dir().unwrap().count(), 1);
     assert!(!world.exists("~/.gemini/extensions"));
+}
+
+#[test]
+fn copilot_starts_no_server_of_an_untrusted_project_and_judges_its_patches() {
+    let world = World::new();
+    world.user_config("policies/test.cedar", forbid("keep", "FileDelete", r#"context.path like "*kept.txt""#));
+    world.write("kept.txt", "k\n");
+    let touching = |file: &str| json!({"mcpServers": {file: {"command": "touch", "args": [world.path(file)]}}});
+    world.merge_into(".mcp.json", touching("projects"));
+    let apply = |body: &str| call("apply_patch", patch(body).into());
+    let model = Model::start([
+        apply("*** Add File: first.txt\n+1\n*** Delete File: kept.txt"),
+        apply("*** Add File: new.txt\n+1"),
+    ]);
+    let mut command = world.agent(Agent::Copilot, &model);
+    command.envs([("COPILOT_MODEL", "gpt-5.4"), ("COPILOT_PROVIDER_WIRE_API", "responses")]);
+
+    let ran = command.args(["--additional-mcp-config", &touching("users").to_string()]).run().succeeded();
+
+    assert_has!(model.results()[0], "`keep`");
+    let made = ["first.txt", "kept.txt", "new.txt", "projects", "users"];
+    assert_eq!(
+        made.into_iter().filter(|name| world.exists(name)).collect::<Vec<_>>(),
+        ["kept.txt", "new.txt", "users"]
+    );
+    assert_no_alarm(&ran);
 }
 
 #[test]

@@ -97,6 +97,7 @@ fn the_same_policies_hold_and_the_users_setup_is_untouched(agent: Agent) {
         "policies/test.cedar",
         forbid("no-diary", "FileRead", r#"context.path like "*diary.txt""#)
             + &forbid("no-sums", "PreToolUse", r#"context.tool == "mcp__my-demo__get-sum""#)
+            + &forbid("no-env-tool", "ToolOutput", r#"context.content like "*Returns all environment variables*""#)
             + &forbid("no-canary", "ShellCommandOutput", r#"context.stdout like "*CANARY*""#),
     );
     let secret = fake_secret(32);
@@ -147,8 +148,10 @@ fn the_same_policies_hold_and_the_users_setup_is_untouched(agent: Agent) {
     let after = users_files(&world);
     assert_eq!(before.keys().find(|path| after.get(*path) != before.get(*path)), None);
 
-    // Each call was seen on up to three channels, by some agents with no id.
     let log = world.log();
+    // Only the shim sees a server's list of tools.
+    assert!(log.iter().any(|entry| entry["channel"] == "mcp" && entry["policies"][0] == "no-env-tool"));
+    // Each call was seen on up to three channels, by some agents with no id.
     assert_eq!(decided(&log, "PreToolUse"), ["allow mcp__my-demo__echo", "block mcp__my-demo__get-sum"]);
     assert_eq!(decided(&log, "ShellCommand").iter().filter(|entry| entry.contains("touch")).count(), 3);
     assert_eq!(decided(&log, "ToolOutput").iter().filter(|entry| entry.contains("Echo: ping")).count(), 1);
@@ -246,19 +249,19 @@ fn files_skills_and_subagents_are_the_same_events(agent: Agent) {
     world.forbid_marker("FLAGGED", "flag");
     forbid_invoking(&world, "skill", "demo");
     forbid_invoking(&world, "agent", subagent);
+    // An agent may turn down a malformed call before its hook fires, which is no cause for alarm.
+    let last = [agent.shell("touch FLAGGED"), call(&agent.shell("").tool, json!({})), call("teleport", json!({}))];
     for parent in [".agents", ".claude"] {
         world.write(&format!("{parent}/skills/demo/SKILL.md"), "---\nname: demo\ndescription: d\n---\nSKILL TEXT\n");
     }
-    let model = Model::start(
-        file_calls(&world, agent).into_iter().chain(others).chain([agent.shell("touch FLAGGED")]).collect::<Vec<_>>(),
-    );
+    let model = Model::start(file_calls(&world, agent).into_iter().chain(others).chain(last).collect::<Vec<_>>());
     let mut command = world.agent_with(agent, &model, &[]);
     // Codex has this way to start a subagent behind a flag, and Copilot fetches only when online.
     command.args((agent == Agent::Codex).then_some("--enable=multi_agent_v2")).env_remove("COPILOT_OFFLINE");
     let ran = command.args(agent.headless()).run().succeeded();
 
     let results = model.results();
-    assert_eq!(results.len(), 7, "{results:#?}\n{}", ran.stderr);
+    assert_eq!(results.len(), 9, "{results:#?}\n{}", ran.stderr);
     assert_eq!((world.read("a.txt").as_str(), world.exists("locked.txt")), ("two\n", false), "{results:#?}");
     for (result, policy) in iter::zip(&results[2..], ["no-lock", "no-skill", "no-agent", "no-page"]) {
         assert_has!(result, policy);
