@@ -43,10 +43,23 @@ const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/cert.pem",
 ];
 
+/// Where clients keep the setting that one of the variables overrides, with `~/` for the home directory.
+const BUNDLE_SETTINGS: [(&str, &str); 9] = [
+    ("~/.aws/config", "ca_bundle"),
+    ("~/.cargo/config.toml", "cainfo"),
+    ("~/.config/git/config", "sslCAInfo"),
+    ("~/.config/pip/pip.conf", "cert"),
+    ("~/.gitconfig", "sslCAInfo"),
+    ("~/.npmrc", "cafile"),
+    ("~/.pip/pip.conf", "cert"),
+    ("/etc/gitconfig", "sslCAInfo"),
+    ("/etc/pip.conf", "cert"),
+];
+
 /// Files are read once, at launch, so that the agent cannot add a root to them later.
 #[derive(Clone)]
 pub struct Roots {
-    /// The system's bundle, the inherited ones and `certs/`.
+    /// The system's bundle, the inherited and configured ones, and `certs/`.
     all: BTreeSet<Vec<u8>>,
     /// What Node inherited, and `certs/`.
     extra: BTreeSet<Vec<u8>>,
@@ -69,7 +82,7 @@ impl Roots {
 
         let inherited = BUNDLE_VARIABLES.iter().filter_map(|&name| environment.get(name)).map(PathBuf::from);
         let system = SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|path| path.is_file());
-        let files: BTreeSet<_> = inherited.chain(system).collect();
+        let files: BTreeSet<_> = inherited.chain(system).chain(configured_bundles(environment)).collect();
         let all = files.iter().flat_map(|path| read(path)).chain(extra.iter().cloned()).collect();
         Ok(Self { all, extra })
     }
@@ -92,6 +105,22 @@ impl Roots {
         store.add_parsable_certificates(self.all.iter().map(|root| CertificateDer::from(root.as_slice())));
         store
     }
+}
+
+/// The bundles in clients' own settings, which would otherwise lose their company's root inside a run.
+fn configured_bundles(environment: &BTreeMap<String, String>) -> Vec<PathBuf> {
+    let absolute = |path: &str| match path.strip_prefix("~/") {
+        Some(rest) => environment.get("HOME").map(|home| Path::new(home).join(rest)),
+        None => path.starts_with('/').then(|| PathBuf::from(path)),
+    };
+    let mut bundles = Vec::new();
+    for (file, key) in BUNDLE_SETTINGS {
+        let settings = absolute(file).and_then(|file| text::read(&file).ok()).unwrap_or_default();
+        let pairs = settings.lines().filter_map(|line| line.split_once('='));
+        let values = pairs.filter(|(name, _)| name.trim().eq_ignore_ascii_case(key)).map(|(_, value)| value);
+        bundles.extend(values.filter_map(|value| absolute(value.trim().trim_matches(['"', '\'']))));
+    }
+    bundles
 }
 
 /// A stale variable adds no roots and stops nothing, since the client that it was meant for may never run.

@@ -1,14 +1,15 @@
 //! Behind a company's proxy, with its password, its exceptions and its private root.
 
 use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::assert_has;
-use crate::support::origin::Origin;
-use crate::support::proxied::{Proxied, read_head, read_until, send};
-use crate::support::{Model, Run, World, bash, wait_until};
+use crate::support::origin::{Origin, reply};
+use crate::support::proxied::{Proxied, read_head, read_rest, read_until, send};
+use crate::support::{Model, Ran, Run, World, bash, wait_until};
 
 /// A real tinyproxy that wants a password. It passes everything to `next`, and so looks up no name.
 struct Tinyproxy {
@@ -104,21 +105,46 @@ fn the_proxy_and_its_exceptions_can_be_set_in_config() {
 }
 
 #[test]
-fn the_proxy_and_root_in_claude_codes_own_settings_are_used() {
-    let (world, outside, direct) = (World::new(), Origin::hello(), Origin::hello());
+fn the_proxy_and_root_in_claude_codes_user_or_managed_settings_carry_all_its_traffic() {
+    chain_claude_code(|world, settings, mut claude| {
+        world.write("~/.claude/settings.json", settings);
+        claude.run()
+    });
+    #[cfg(target_os = "linux")]
+    chain_claude_code(|world, settings, claude| {
+        world.etc("claude-code/managed-settings.json", settings);
+        world.managed(&claude).run()
+    });
+}
+
+fn chain_claude_code(run: impl Fn(&World, String, Command) -> Ran) {
+    let model = Model::start([bash("curl -sS https://a.test/tool; env")]);
+    let port = model.server.port;
+    // The model is outside the company too.
+    let outside = Origin::start(move |request| {
+        if !request.path.starts_with("/v1/messages") {
+            return reply("text/plain", format!("hello from {}", request.host));
+        }
+        let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        let head = format!("POST {} HTTP/1.1\r\nContent-Length: {}\r\n\r\n", request.path, request.body.len());
+        send(&mut stream, [head.as_bytes(), &request.body].concat());
+        read_head(&mut stream);
+        reply("text/event-stream", read_rest(&mut stream))
+    });
+    let (world, direct) = (World::new(), Origin::hello());
     direct.install(&world, "");
     let proxy = Tinyproxy::start(&world, &outside);
     let root = world.write("~/company.pem", &outside.root_pem);
-    world.write(
-        "~/.claude/settings.json",
-        json!({"env": {"HTTPS_PROXY": proxy.url(), "NODE_EXTRA_CA_CERTS": root}}).to_string(),
-    );
-    let model = Model::start([bash("curl -sS https://a.test/tool; env")]);
-    world.claude(&model).env_remove("NO_PROXY").run().succeeded();
-    assert!(outside.seen().contains(&"GET a.test/tool".to_owned()));
+    let mut claude = world.claude(&model);
+    claude.env_remove("NO_PROXY").env("ANTHROPIC_BASE_URL", "https://model.test");
+    let settings = json!({"env": {"HTTPS_PROXY": proxy.url(), "NODE_EXTRA_CA_CERTS": root}});
+    run(&world, settings.to_string(), claude).succeeded();
+
+    assert_has!(outside.seen().join("\n"), "GET a.test/tool", "POST model.test/v1/messages");
     assert_eq!(direct.connections(), 0);
     assert_has!(model.received(), "hello from a.test", "HTTPS_PROXY=");
     assert!(!model.received().contains(&proxy.password));
+    assert!(world.log().iter().any(|event| event["subject"] == "https://a.test/tool"), "the tool went around Sondera");
 }
 
 #[test]
@@ -146,6 +172,49 @@ fn an_inherited_bundle_is_trusted_upstream_and_stays_trusted_by_the_child() {
         assert_eq!(run.curl("https://a.test/"), "hello from a.test\n");
         assert_has!(run.curl(&format!(r#"--cacert "${variable}" https://{}/"#, origin.address)), "hello");
     }
+}
+
+#[test]
+fn a_root_in_a_clients_own_settings_stays_trusted() {
+    for (file, setting) in
+        [("~/.gitconfig", "[http]\r\n\tsslcainfo = \"~/root.pem\"\r\n"), ("~/.npmrc", "cafile=~/root.pem")]
+    {
+        let (world, origin) = (World::new(), Origin::hello());
+        origin.install_untrusted(&world, "");
+        world.write("~/root.pem", &origin.root_pem);
+        world.write(file, setting);
+        assert_eq!(Proxied::start(&world).curl("https://a.test/"), "hello from a.test\n");
+    }
+}
+
+#[test]
+fn the_upstream_proxy_may_speak_socks_or_tls() {
+    let proxy = Origin::raw(|wire| {
+        let mut read = |length| {
+            let mut bytes = vec![0; length];
+            wire.read_exact(&mut bytes).map(|()| bytes).unwrap()
+        };
+        let first = read(1);
+        let route = if first == [5] {
+            read(2);
+            send(wire, [5, 2]);
+            let login = read_until(wire, "word");
+            send(wire, [1, 0]);
+            let target = read_until(wire, "\0\x50");
+            send(wire, [5, 0, 0, 1, 0, 0, 0, 0, 0, 0]);
+            login + &target + &read_head(wire)
+        } else {
+            read_head(wire)
+        };
+        send(wire, format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{route}", route.len()));
+    });
+    let world = World::new();
+    proxy.install(&world, "");
+    let fetch = |scheme| {
+        run_with(&world, &[("ALL_PROXY", &format!("{scheme}://me:word@{}", proxy.address))]).curl("http://a.test/x")
+    };
+    assert_has!(fetch("socks5h"), "\x02me\x04word", "\x06a.test", "GET /x ");
+    assert_has!(fetch("https"), " http://a.test/x ", &BASE64_STANDARD.encode("me:word"));
 }
 
 #[test]

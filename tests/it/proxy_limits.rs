@@ -3,6 +3,7 @@
 use std::net::TcpListener;
 
 use http::Response;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::assert_has;
 use crate::support::origin::{Body, Origin};
@@ -19,11 +20,14 @@ fn limited<'a>(world: &'a World, limit: &str) -> Proxied<'a> {
 }
 
 #[test]
-fn more_connections_are_served_than_the_childs_descriptor_limit_allows() {
+fn five_hundred_connections_are_served_at_once_whatever_the_childs_descriptor_limit() {
+    // The test holds both ends of each.
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, soft.max(4096).min(hard), hard).unwrap();
     let (world, origin) = (World::new(), Origin::hello());
     origin.install(&world, "");
     let run = limited(&world, "-Sn 64");
-    let mut streams: Vec<_> = (0..100).map(|_| run.tls("a.test")).collect();
+    let mut streams: Vec<_> = (0..500).map(|_| run.tls("a.test")).collect();
     streams.iter_mut().for_each(|stream| send(stream, GET));
     streams.iter_mut().for_each(|stream| assert_has!(read_head(stream), " 200 "));
 
