@@ -136,8 +136,7 @@ impl Ledger {
             return Place::Again { step: step.number, approved: step.approved.clone() };
         }
         if let Some(host) = key.host.as_ref().filter(|host| self.is_routine(host, event, key)) {
-            let is_request = event.action.is_call() && !is_continued(event);
-            return Place::Routine { step: self.tally.steps, host: host.clone(), is_request };
+            return self.routine(host, event);
         }
         self.tally.steps += 1;
         if self.recent.len() == RECENT_STEPS {
@@ -153,6 +152,19 @@ impl Ledger {
             approved: Vec::new(),
         });
         Place::New { step: self.tally.steps }
+    }
+
+    /// What [`Self::place`] would say, if that is routine. It changes nothing.
+    pub fn routine_place(&self, event: &Event, key: &Key) -> Option<Place> {
+        let (host, Traffic { recorded, .. }) = self.hosts.get_key_value(key.host.as_ref()?)?;
+        let is_routine = recorded.len() >= STEPS_PER_HOST || recorded.contains(&key.digest);
+        (is_routine && !self.recent.iter().any(|step| step.is_sighted_by(event, key)))
+            .then(|| self.routine(host, event))
+    }
+
+    fn routine(&self, host: &str, event: &Event) -> Place {
+        let is_request = event.action.is_call() && !is_continued(event);
+        Place::Routine { step: self.tally.steps, host: host.to_owned(), is_request }
     }
 
     /// Notes a verdict, and says whether the journal should hold it.

@@ -5,6 +5,7 @@ mod approvals;
 mod calls;
 mod ledger;
 mod remembered;
+mod routine;
 mod traffic;
 
 use std::borrow::Cow;

@@ -1,7 +1,7 @@
 //! YARA signatures: compiled once beside the agent's own start-up, then run on every event's text.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::thread;
@@ -25,17 +25,30 @@ const SEVERITIES: [(&str, u8); 4] = [("low", 1), ("medium", 2), ("high", 3), ("c
 #[derive(Clone)]
 pub struct Signatures {
     sources: Arc<[Source]>,
-    rules: Arc<LazyLock<Result<Rules, miette::Report>, Compilation>>,
+    rules: Arc<LazyLock<Result<Arc<Rules>, miette::Report>, Compilation>>,
 }
 
-type Compilation = Box<dyn FnOnce() -> Result<Rules, miette::Report> + Send>;
+self_cell::self_cell!(
+    struct ReadyScanner {
+        owner: Arc<Rules>,
+        #[not_covariant]
+        dependent: Scanner,
+    }
+);
+
+thread_local! {
+    /// Making a scanner costs more than scanning a short text, and one cannot leave its thread.
+    static IDLE: Cell<Option<ReadyScanner>> = const { Cell::new(None) };
+}
+
+type Compilation = Box<dyn FnOnce() -> Result<Arc<Rules>, miette::Report> + Send>;
 
 impl Signatures {
     /// Starts compiling and returns at once. The first scan waits for the result.
     pub fn start(sources: Vec<Source>) -> Self {
         let sources: Arc<[Source]> = sources.into();
         let to_compile = Arc::clone(&sources);
-        let compilation: Compilation = Box::new(move || add_all(to_compile.iter()).map(Compiler::build));
+        let compilation: Compilation = Box::new(move || add_all(to_compile.iter()).map(Compiler::build).map(Arc::new));
         let signatures = Self { sources, rules: Arc::new(LazyLock::new(compilation)) };
         let background = Arc::clone(&signatures.rules);
         thread::spawn(move || LazyLock::force(&background).is_ok());
@@ -54,8 +67,14 @@ impl Signatures {
     /// Scans the texts of one event as one.
     pub fn scan(&self, texts: &[&str]) -> anyhow::Result<Signature> {
         let rules = self.rules.as_ref().as_ref().map_err(|error| anyhow!("signatures did not compile: {error}"))?;
-        let text = readable(texts);
-        let mut scanner = Scanner::new(rules);
+        let idle = IDLE.take().filter(|idle| Arc::ptr_eq(idle.borrow_owner(), rules));
+        let mut ready = idle.unwrap_or_else(|| ReadyScanner::new(Arc::clone(rules), |rules| Scanner::new(rules)));
+        let signature = ready.with_dependent_mut(|_, scanner| Self::scan_with(scanner, readable(texts)))?;
+        IDLE.set(Some(ready));
+        Ok(signature)
+    }
+
+    fn scan_with(scanner: &mut Scanner<'_>, text: Cow<'_, str>) -> anyhow::Result<Signature> {
         scanner.fast_scan(true).set_timeout(SCAN_TIMEOUT);
         let secrets = OnceCell::new();
         let found = || secrets.get_or_init(|| secrets::find(&text, Scrutiny::Ordinary));
@@ -79,7 +98,7 @@ impl Signatures {
 
     /// The categories that a loaded signature can report.
     pub fn categories(&self) -> BTreeSet<String> {
-        let rules = self.rules.iter().flat_map(Rules::iter);
+        let rules = self.rules.iter().flat_map(|rules| rules.iter());
         rules.filter_map(|rule| metadata(&rule, "category").map(str::to_owned)).collect()
     }
 }

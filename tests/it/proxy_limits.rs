@@ -6,8 +6,8 @@ use http::Response;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::assert_has;
-use crate::support::origin::{Body, Origin};
-use crate::support::proxied::{Proxied, read_head, read_rest, read_until, send};
+use crate::support::origin::{Body, Origin, reply};
+use crate::support::proxied::{Proxied, forbid, plant_secret, read_head, read_rest, read_until, send};
 use crate::support::{Run, World, wait_until};
 
 const GET: &str = "GET / HTTP/1.1\r\nHost: a.test\r\n\r\n";
@@ -99,6 +99,21 @@ fn polling_one_host_reuses_a_connection_raises_no_label_and_leaves_a_short_log()
     let log = world.log();
     assert!(log.len() < 100, "{} entries", log.len());
     assert!(log.iter().all(|event| event["label"] == "Public" && event["step"].as_u64().unwrap() < 100));
+}
+
+#[test]
+fn traffic_that_has_become_routine_is_still_judged_in_both_directions() {
+    let (world, origin) = (World::new(), Origin::start(|request| reply("text/plain", request.body.clone())));
+    origin.install(&world, "");
+    forbid(&world, "no-marker", "WebFetchOutput", r#"context.result like "*OFF-LIMITS*""#);
+    let (secret, run) = (plant_secret(&world), Proxied::start(&world));
+    assert_eq!(run.curl("-d . 'https://a.test/[1-40]'"), ".".repeat(40));
+    assert_has!(run.curl(&format!("-d {secret} https://a.test/1")), "BILLING_SECRET_KEY");
+    assert_has!(run.curl("-d OFF-LIMITS https://a.test/1"), "no-marker");
+    assert_eq!((run.curl("-d . https://a.test/1").as_str(), origin.requests().len()), (".", 42));
+    assert!(
+        run.events().ends_with(&["WebFetch block", "WebFetchOutput block"].map(|it| format!("{it} https://a.test/1")))
+    );
 }
 
 #[test]

@@ -41,15 +41,19 @@ fn a_tunnel_does_not_carry_a_hello_for_a_denied_name() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_kubernetes_client_is_tunnelled_by_default_and_lookalikes_are_not() {
+fn a_kubernetes_client_is_tunnelled_by_default_but_not_in_a_sandbox_and_lookalikes_are_not() {
     let (world, origin) = (World::new(), Origin::hello());
-    origin.install(&world, "");
+    origin.install(&world, r#"allow = ["a.test"]"#);
     let run = Proxied::start(&world);
     run.sh(r#"ln -s "$(command -v curl)" kubectl"#).succeeded();
     let fetch = |program: &str, agent: &str| run.sh(&format!("{program} -sv -A {agent} https://a.test/")).stderr;
     assert_has!(fetch("./kubectl", "Go-http-client/1.1"), "issuer: CN=Test root");
     assert_has!(fetch("curl", "Go-http-client/1.1"), "issuer: CN=Sondera run");
     assert_has!(fetch("curl", "Mozilla/5.0"), "issuer: CN=Sondera run");
+
+    let browser = r#"curl -sv -A Mozilla/5.0 --proxy "${HTTPS_PROXY#*@}" https://a.test/"#;
+    assert_has!(run.sh(browser).stderr, "issuer: CN=Test root");
+    assert_has!(world.sondera(["run", "--sandbox", "--", "sh", "-c", browser]).run().stderr, "issuer: CN=Sondera run");
 }
 
 /// Starts a run on a terminal that tries `command` until it works.

@@ -83,6 +83,10 @@ impl<W: Write + Send + 'static> Decoder<W> {
         self.codings = codings;
     }
 
+    pub fn is_identity(&self) -> bool {
+        self.codings.is_empty()
+    }
+
     pub fn sink(&self) -> MutexGuard<'_, W> {
         self.sink.lock()
     }

@@ -2,6 +2,7 @@
 //! windows and put to the guard.
 
 use std::io::{self, Write};
+use std::mem;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -16,10 +17,12 @@ use crate::event::{Action, Channel, Event, Http};
 use crate::guard::Guard;
 use crate::net::Target;
 use crate::trajectory::WINDOW_OVERLAP;
-use crate::verdict::Decision;
+use crate::verdict::{Decision, Verdict};
 
 /// The most bytes that are held back, or judged at once.
 pub const WINDOW: usize = 1 << 20;
+/// The most that is judged on a thread that moves traffic.
+const ROUTINE_BYTES: usize = 16 << 10;
 
 /// Keeps a burst of requests from becoming as many threads, each with a scanner's memory.
 static SLOTS: Semaphore = Semaphore::const_new(8);
@@ -79,7 +82,10 @@ impl Scanner {
     }
 
     /// Judges the next bytes of the body, which may go on if this succeeds.
-    pub async fn judge(&self, bytes: Bytes, trailers: Option<HeaderMap>) -> Result<(), Refusal> {
+    pub async fn judge(&self, mut bytes: Bytes, trailers: Option<HeaderMap>) -> Result<(), Refusal> {
+        if trailers.is_none() && self.passes_as_routine(&mut bytes) {
+            return Ok(());
+        }
         let scanner = self.clone();
         let slot = SLOTS.acquire().await;
         let mut judging = tokio::task::spawn_blocking(move || scanner.judge_now(&bytes, trailers.as_ref()));
@@ -113,6 +119,18 @@ impl Scanner {
 
     pub fn only_listens(&self) -> bool {
         self.0.guard.only_listens()
+    }
+
+    /// Tries a few plain bytes on this thread. Once taken into the window, they are judged with it either way.
+    fn passes_as_routine(&self, bytes: &mut Bytes) -> bool {
+        let state = self.0.state.lock();
+        if bytes.len() > ROUTINE_BYTES || !state.decoder.is_identity() || Coding::of_file(bytes).is_some() {
+            return false;
+        }
+        let mut window = state.decoder.sink();
+        window.seen += bytes.len() as u64;
+        window.bytes.extend_from_slice(&mem::take(bytes));
+        window.judge_by(Guard::decide_if_routine) && window.denial.is_none()
     }
 
     fn judge_now(&self, bytes: &[u8], trailers: Option<&HeaderMap>) -> Result<(), Refusal> {
@@ -158,15 +176,21 @@ struct Window {
 
 impl Window {
     fn judge(&mut self) -> Result<(), Refusal> {
-        self.denial.clone().map_or(Ok(()), Err)?;
+        self.judge_by(|guard, event| Some(guard.decide(event)));
+        self.denial.clone().map_or(Ok(()), Err)
+    }
+
+    /// Says whether the window is settled. If `decide` gives no verdict, it stays as it was.
+    fn judge_by(&mut self, decide: impl FnOnce(&Guard, &Event) -> Option<Verdict>) -> bool {
         let http = self.event.http.get_or_insert_default();
-        if http.continued && self.bytes.len() == self.judged {
-            return Ok(());
+        if self.denial.is_some() || (http.continued && self.bytes.len() == self.judged) {
+            return true;
         }
         http.size = http.size.max(self.seen);
         *self.text() = text_of(&self.bytes);
-        let verdict = self.guard.decide(&self.event);
+        let verdict = decide(&self.guard, &self.event);
         *self.text() = String::new();
+        let Some(verdict) = verdict else { return false };
         self.event.http.get_or_insert_default().continued = true;
 
         // What a policy has matched once is not shown to it again.
@@ -174,7 +198,7 @@ impl Window {
         self.bytes = self.bytes.split_off(self.bytes.len().saturating_sub(overlap));
         self.judged = self.bytes.len();
         self.denial = verdict.stops().then(|| Refusal::denial(&verdict));
-        self.denial.clone().map_or(Ok(()), Err)
+        true
     }
 
     fn text(&mut self) -> &mut String {

@@ -58,7 +58,10 @@ impl Tunnels {
 
     /// While the user is being asked about the target, this waits for the answer.
     pub async fn wanted(&self, target: &Target, client: Client) -> bool {
-        if self.guard.config().settings.network.tunnel.matches(&target.name()) || client.is_known_to_refuse().await {
+        let settings = &self.guard.config().settings;
+        // Any program can pass for such a client, and in a sandbox the proxy is the only way out.
+        let by_default = !settings.sandbox.enabled && client.is_known_to_refuse().await;
+        if by_default || settings.network.tunnel.matches(&target.name()) {
             return true;
         }
         let offer = self.offers.lock().get(&target.to_string()).cloned();
