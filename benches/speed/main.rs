@@ -4,6 +4,7 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::string_slice, clippy::unwrap_used)]
 #![allow(clippy::print_stdout)]
 
+mod model;
 mod session;
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
@@ -20,7 +21,8 @@ use walkdir::WalkDir;
 
 fn main() {
     let chosen: Vec<_> = env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, fn()); 4] = [("hook", hook), ("claude", claude), ("scan", scan), ("scale", scale)];
+    let parts: [(&str, fn()); 5] =
+        [("hook", hook), ("claude", claude), ("scan", scan), ("scale", scale), ("model", model::measure)];
     for (_, measure) in parts.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|it| it == name)) {
         measure();
     }

@@ -227,6 +227,7 @@ impl Run {
         let fence = confined.map(|confined| Arc::clone(&confined.fence));
         let mcp_servers = &self.survey.mcp_servers;
         let mcp_hosts = mcp_servers.iter().filter_map(|server| server.url.host_str().map(str::to_owned));
+        let model_hosts = self.guard.config().settings.network.model_hosts.patterns();
         Proxy::start(http::Options {
             listener: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?,
             guard: Arc::clone(&self.guard),
@@ -234,7 +235,7 @@ impl Run {
             secrets: confined.map(|confined| Arc::clone(&confined.sandbox.credentials)).unwrap_or_default(),
             dir: dir.path(),
             environment: &self.survey.environment,
-            loopback_hosts: &mcp_hosts.chain(model_hosts(&self.survey)).collect::<Vec<_>>(),
+            loopback_hosts: &mcp_hosts.chain(model_hosts.iter().cloned()).collect::<Vec<_>>(),
             interceptors: vec![
                 Arc::new(ModelChannel::new(Arc::clone(&self.guard), Arc::clone(&self.agent), pulse)),
                 Arc::new(HttpServers::new(mcp.clone(), mcp_servers)),

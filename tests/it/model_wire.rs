@@ -9,9 +9,9 @@ use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::model::{fake_secret, forbid_canary, steps};
+use crate::model::{forbid_canary, steps};
 use crate::support::server::{Response, Server};
-use crate::support::{Ran, Run, Tmux, World};
+use crate::support::{Ran, Run, Tmux, World, fake_secret};
 
 const LIMIT: usize = 64 << 20;
 /// `post FILE PATH [CURL OPTIONS]` saves the answer as `FILE.out` and prints its status.
@@ -33,7 +33,7 @@ struct Wire {
 impl Wire {
     /// The server answers with a request's `reply`: a string as a stream, a number as a status, anything else as JSON.
     fn new() -> Self {
-        let (world, secret) = (World::new(), fake_secret("wire"));
+        let (world, secret) = (World::new(), fake_secret(24));
         world.write(".env", format!("DB_PASSWORD={secret}\n"));
         let server = Server::start(|request| match request.body.len() {
             100_000.. => Response::json(&json!({})),
@@ -162,9 +162,9 @@ fn a_request_that_cannot_be_read_is_refused_with_its_cause_and_never_sent() {
 #[test]
 fn a_request_is_masked_up_to_the_limit_and_refused_past_it() {
     let wire = Wire::new();
+    // Enough variety not to pass for a decompression bomb.
+    let noise = fake_secret(1 << 20);
     let of_size = |bytes: usize| {
-        // Too varied to pass for a decompression bomb.
-        let noise: String = (0..40_000).map(|number| fake_secret(&number.to_string())).collect();
         let head = format!(
             r#"{{"messages":[{{"content":[{{"text":"{}"}},{{"source":{{"type":"base64","data":"{noise}"#,
             wire.secret
@@ -229,6 +229,25 @@ fn a_rejected_edit_names_the_setting_that_leaves_secrets_to_hooks() {
     wire.world.user_config("sondera.toml", "[secrets]\nmasking = \"hooks\"\n");
     assert!(!wire.run(&[], "post request /v1/messages").stderr.contains("rejected"));
     assert_eq!(wire.received()[2], request.to_string());
+}
+
+#[test]
+fn inference_at_another_host_is_ordinary_traffic_until_the_config_names_it() {
+    let wire = Wire::new();
+    wire.write("request", &saying(&wire.secret));
+    let script = |host: &str| {
+        format!("ANTHROPIC_BASE_URL=http://{host}:{}; post request /v1/chat/completions", wire.server.port)
+    };
+    wire.world.user_config(
+        "sondera.toml",
+        "[network]\nresolve.\"llm.test\" = \"127.0.0.1\"\nmodel_hosts = [\"localhost\"]\n",
+    );
+
+    let ran = wire.run(&[], &format!("{}; {}", script("llm.test"), script("localhost")));
+
+    assert_eq!(ran.stdout, "403 200 ");
+    assert_has!(ran.stderr, "`llm.test` seems to serve a model", "`[network] model_hosts`");
+    assert_eq!(wire.received(), [saying("[sondera:masked:DB_PASSWORD]").to_string()]);
 }
 
 #[test]

@@ -2,22 +2,24 @@
 //! every piece are kept under a hash of its bytes: an old piece is neither parsed, scanned nor judged.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::sync::Arc;
 
+use anyhow::ensure;
 use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::api::{Author, Call, DISGUISE, Message, ToolResult};
 use super::json::{Edit, Node};
 use super::referee::{Recency, Referee, Treatment};
-use super::request::Request;
+use super::request::{MAX_PIECES, Request};
 use crate::config::Masking;
 use crate::event::Role;
 
 /// How much memory the notes may take. A piece whose note was dropped is read again.
-const MAX_NOTED_BYTES: usize = 32 << 20;
+const MAX_NOTED_BYTES: usize = 16 << 20;
 
 /// What is known of the pieces that requests have held.
 pub struct History {
@@ -33,6 +35,13 @@ pub struct Revision {
     pub edits: Vec<Edit>,
     /// Some edit hides a secret or a denied text, so the request must not go without them.
     pub hides: bool,
+}
+
+/// A message, a tool or another item of a request.
+struct Piece<'a> {
+    node: Node<'a>,
+    key: u64,
+    note: Arc<Note>,
 }
 
 /// What one piece needs. Positions count from its start.
@@ -62,35 +71,35 @@ impl History {
     }
 
     /// Judges what is new in a request. It blocks while the user is asked.
-    pub fn revise(&self, request: &Request<'_>) -> Revision {
-        let mut pieces = self.judge_conversation(request);
+    pub fn revise(&self, request: &Request<'_>) -> anyhow::Result<Revision> {
+        let mut pieces = self.judge_conversation(request)?;
         pieces.extend(request.others.iter().map(|&(field, item)| {
             let key = self.hasher.hash_one((field.raw(), item.raw()));
             let note = self.recall(key).unwrap_or_else(|| {
                 let spared = spans(request.api.credentials(&field.text(), item.alone()));
                 self.keep(key, Note { spared, ..Note::default() })
             });
-            (item, key, note)
+            Piece { node: item, key, note }
         }));
 
         // Masks come last, because a secret learned from the newest message is masked in the oldest too.
         let guard = self.referee.guard();
         let version = (self.masks() && !guard.audits()).then(|| guard.trajectory().masks_version());
         let mut revision = Revision::default();
-        for (piece, key, mut note) in pieces {
+        for Piece { node, key, mut note } in pieces {
             if note.version != version && note.author != Author::Model {
-                let masks = self.masks_for(piece.alone(), &note.spared);
+                let masks = self.masks_for(node.alone(), &note.spared);
                 note = self.keep(key, Note { masks, version, ..Note::clone(&note) });
             }
-            let start = piece.span().start;
+            let start = node.span().start;
             let placed = |edit: &Edit| Edit { range: start + edit.range.start..start + edit.range.end, ..edit.clone() };
             revision.edits.extend(note.masks.iter().chain(&note.edits).map(placed));
             revision.hides |= note.withholds || !note.masks.is_empty();
         }
-        revision
+        Ok(revision)
     }
 
-    fn judge_conversation<'a>(&self, request: &Request<'a>) -> Vec<(Node<'a>, u64, Arc<Note>)> {
+    fn judge_conversation<'a>(&self, request: &Request<'a>) -> anyhow::Result<Vec<Piece<'a>>> {
         let mut before = 0;
         let read = |message: &Node<'a>| {
             // The same result may answer another call, so the message before counts too.
@@ -100,11 +109,13 @@ impl History {
             (key, known.unwrap_or_else(|| Reading::New(request.api.read_message(message.alone()))))
         };
         let readings: Vec<_> = request.messages.iter().map(read).collect();
+        let texts: usize = readings.iter().map(|(_, reading)| reading.new_texts()).sum();
+        ensure!(texts <= MAX_PIECES, "it is over the limit of {MAX_PIECES} new texts and results");
         let authors: Vec<_> = readings.iter().map(|(_, reading)| reading.author()).collect();
         let instructions = authors.iter().take_while(|author| **author == Author::System).count();
         let latest = authors.iter().rposition(|author| *author == Author::Model).map_or(0, |last| last + 1);
 
-        let mut turn = Turn { request, unread: Vec::new(), calls: Vec::new(), is_answered: false };
+        let mut turn = Turn { request, unread: Vec::new(), calls: VecDeque::new(), is_answered: false };
         let mut is_resumed = false;
         let mut pieces = Vec::with_capacity(readings.len() + request.others.len());
         for (position, (&node, (key, reading))) in request.messages.iter().zip(readings).enumerate() {
@@ -126,9 +137,9 @@ impl History {
                 }
             };
             turn.pass(node, &note);
-            pieces.push((node, key, note));
+            pieces.push(Piece { node, key, note });
         }
-        pieces
+        Ok(pieces)
     }
 
     /// Notes what the verdicts on a message ask for, and says whether any of it was new to the run.
@@ -200,6 +211,13 @@ impl Reading<'_> {
             Self::Known(note) => note.author,
         }
     }
+
+    fn new_texts(&self) -> usize {
+        match self {
+            Self::New(message) => message.texts.len() + message.results.len(),
+            Self::Known(_) => 0,
+        }
+    }
 }
 
 impl Note {
@@ -244,7 +262,7 @@ impl Note {
 struct Turn<'r, 'a> {
     request: &'r Request<'a>,
     unread: Vec<Node<'a>>,
-    calls: Vec<Call>,
+    calls: VecDeque<Call>,
     is_answered: bool,
 }
 
@@ -252,7 +270,7 @@ impl<'a> Turn<'_, 'a> {
     fn pass(&mut self, message: Node<'a>, note: &Note) {
         if note.has_calls {
             if std::mem::take(&mut self.is_answered) {
-                (self.unread, self.calls) = (Vec::new(), Vec::new());
+                (self.unread, self.calls) = Default::default();
             }
             self.unread.push(message);
         }
@@ -263,9 +281,9 @@ impl<'a> Turn<'_, 'a> {
     fn take_call(&mut self, result: &ToolResult<'_>) -> Option<Call> {
         let api = self.request.api;
         self.calls.extend(self.unread.drain(..).flat_map(|message| api.read_message(message).calls));
-        let by_id = self.calls.iter().position(|call| !call.id.is_empty() && call.id == result.id);
-        let by_name = || self.calls.iter().position(|call| call.id.is_empty() && call.name == result.name);
-        by_id.or_else(by_name).map(|position| self.calls.remove(position))
+        let is_answered =
+            |call: &Call| if call.id.is_empty() { call.name == result.name } else { call.id == result.id };
+        self.calls.remove(self.calls.iter().position(is_answered)?)
     }
 }
 

@@ -159,6 +159,14 @@ impl<'a> Node<'a> {
     }
 }
 
+/// Whether a text's lists and objects hold more than so many values, going by the commas between them.
+pub fn has_more_values(text: &str, limit: usize) -> bool {
+    let commas = |text: &str| memchr::memchr_iter(b',', text.as_bytes()).count();
+    let quoted = || Node { raw: text, at: 0 }.strings().map(|string| commas(string.raw)).sum::<usize>();
+    let all = commas(text);
+    all >= limit && all - quoted() >= limit
+}
+
 /// The bytes with the edits made. Of two that overlap, the one that starts first is made.
 pub fn apply(bytes: &[u8], mut edits: Vec<Edit>) -> Vec<u8> {
     edits.sort_by_key(|edit| (edit.range.start, edit.range.end));

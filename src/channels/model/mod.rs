@@ -19,7 +19,7 @@ mod tools;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::request::Parts;
@@ -55,6 +55,8 @@ struct Shared {
     history: History,
     /// The provider has accepted an edited request, or the user was told that it did not.
     edits_accounted: AtomicBool,
+    /// The user was told of inference at a host that is not a model host.
+    stray_reported: AtomicBool,
 }
 
 /// A request that may go on.
@@ -68,10 +70,21 @@ struct Admitted {
 #[async_trait]
 impl Interceptor for ModelChannel {
     fn claims(&self, request: &Parts) -> bool {
-        let hosts = &self.0.referee.guard().config().settings.network.model_hosts;
-        (request.method == Method::POST || is_websocket(&request.headers))
-            && request.uri.host().is_some_and(|host| hosts.matches(host))
-            && api::recognise(request.uri.path()).is_some()
+        let guard = self.0.referee.guard();
+        let is_request = request.method == Method::POST || is_websocket(&request.headers);
+        let Some(host) = request.uri.host().filter(|_| is_request && api::recognise(request.uri.path()).is_some())
+        else {
+            return false;
+        };
+        let is_model_host = guard.config().settings.network.model_hosts.matches(host);
+        // Without hooks, nothing else would show that the agent's calls go unjudged.
+        if !is_model_host && !self.0.referee.has_hooks() && !self.0.stray_reported.swap(true, Ordering::Relaxed) {
+            guard.notice(&format!(
+                "`{host}` seems to serve a model, whose tool calls are not judged; \
+                 if it is the agent's, add it to `[network] model_hosts`"
+            ));
+        }
+        is_model_host
     }
 
     async fn exchange(&self, request: Request<Body>, forwarder: &Forwarder) -> Response<Body> {
@@ -118,7 +131,8 @@ impl ModelChannel {
     pub fn new(guard: Arc<Guard>, agent: Arc<dyn Agent>, pulse: Arc<Pulse>) -> Self {
         let referee = Arc::new(Referee::new(guard, agent));
         let history = History::new(Arc::clone(&referee));
-        Self(Arc::new(Shared { pulse, referee, history, edits_accounted: AtomicBool::new(false) }))
+        let (edits_accounted, stray_reported) = Default::default();
+        Self(Arc::new(Shared { pulse, referee, history, edits_accounted, stray_reported }))
     }
 
     /// `None` if the request offers tools that no hook would judge. It blocks.
@@ -128,11 +142,9 @@ impl ModelChannel {
         if !Handle::current().block_on(self.0.pulse.model_requested(request.offers_tools())) {
             return Ok(None);
         }
-        let Revision { edits, hides } = self.0.history.revise(&request);
+        let Revision { edits, hides } = self.0.history.revise(&request).map_err(unreadable)?;
         let is_signed = envelope::is_signed(&head);
-        if is_signed && hides {
-            return Err(anyhow!(SIGNED));
-        }
+        ensure!(!(is_signed && hides), SIGNED);
         let is_edited = !edits.is_empty() && !is_signed && !self.0.referee.guard().only_listens();
         let bytes = match is_edited {
             true => envelope::pack(&mut head, json::apply(&decoded, edits)).context("cannot compress the request")?,

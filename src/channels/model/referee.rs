@@ -65,14 +65,19 @@ impl Referee {
         &self.guard
     }
 
+    pub fn has_hooks(&self) -> bool {
+        self.agent.has_hooks()
+    }
+
     /// Whether a reply may hold a call that no hook would judge.
     pub fn reads_replies(&self) -> bool {
-        !self.agent.has_hooks() || !self.agent.unhooked_tools().is_empty() || !self.unhooked.lock().is_empty()
+        !self.has_hooks() || !self.agent.unhooked_tools().is_empty() || !self.unhooked.lock().is_empty()
     }
 
     /// Records what could not be judged, and returns the reason to give.
     pub fn refuse(&self, error: &anyhow::Error) -> String {
-        self.guard.refuse(Channel::Model, error).reason()
+        self.guard.refuse(Channel::Model, error);
+        format!("Sondera stopped this exchange: {}", self.guard.trajectory().redact(&format!("{error:#}")))
     }
 
     /// Whether a call in a reply may reach the agent.
@@ -156,7 +161,7 @@ impl Referee {
                 return Treatment::Pass;
             }
             // What the user typed has come through a hook, if there are any.
-            let role = if self.agent.has_hooks() { Role::System } else { role };
+            let role = if self.has_hooks() { Role::System } else { role };
             let mut event = Event::new(Channel::Model, Action::Prompt { content, role });
             event.call.model = model.map(str::to_owned);
             treat(&self.guard.decide(&event), Vec::new())
@@ -175,7 +180,7 @@ impl Referee {
     }
 
     fn is_hooked(&self, tool: &str) -> bool {
-        self.agent.has_hooks() && !self.agent.unhooked_tools().contains(&tool) && !self.unhooked.lock().contains(tool)
+        self.has_hooks() && !self.agent.unhooked_tools().contains(&tool) && !self.unhooked.lock().contains(tool)
     }
 
     fn report_unhooked(&self, call: &event::Call) {

@@ -3,10 +3,12 @@
 use anyhow::{Context, ensure};
 
 use super::api::Api;
-use super::json::Node;
+use super::json::{self, Node};
 
 /// The most messages, tools and other pieces that a request may have.
 pub const MAX_PIECES: usize = 100_000;
+/// The most JSON values of any kind. Each can cost memory many times its size.
+pub const MAX_VALUES: usize = 2_000_000;
 /// The fields in which one API or another offers tools.
 const TOOL_FIELDS: [&str; 3] = ["tools", "functions", "toolConfig"];
 
@@ -21,6 +23,7 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     pub fn parse(api: &'static dyn Api, body: &'a [u8]) -> anyhow::Result<Self> {
         let text = str::from_utf8(body).context("it is not UTF-8")?;
+        ensure!(!json::has_more_values(text, MAX_VALUES), "it is over the limit of {MAX_VALUES} JSON values");
         let fields = Node::parse_object(text).context("it is not a JSON object")?;
         let unwrapped = fields.into_iter().flat_map(|(name, value)| match api.is_envelope(&name.text()) {
             true if value.raw().starts_with('{') => value.fields(),

@@ -12,7 +12,7 @@ use super::api::{self, DISGUISE};
 use super::history::History;
 use super::json;
 use super::referee::Referee;
-use super::request::{MAX_PIECES, Request};
+use super::request::{MAX_PIECES, MAX_VALUES, Request};
 use crate::agents;
 use crate::config::Config;
 use crate::guard::{Guard, Rulebook};
@@ -72,7 +72,7 @@ fn history() -> (History, Arc<Guard>) {
 
 fn revised(history: &History, path: &str, body: &[u8]) -> anyhow::Result<String> {
     let request = Request::parse(api::recognise(path).unwrap(), body)?;
-    Ok(String::from_utf8(json::apply(body, history.revise(&request).edits))?)
+    Ok(String::from_utf8(json::apply(body, history.revise(&request)?.edits))?)
 }
 
 /// A request in each API. `READ` stands where the model would read a text, `KEPT` where nothing may be changed,
@@ -179,13 +179,20 @@ fn history_is_counted_once_as_it_grows_and_is_respelled_and_a_new_secret_is_mask
 }
 
 #[test]
-fn a_request_may_have_so_many_pieces_and_no_more() {
-    let parse = |pieces: usize| {
-        let body = format!(r#"{{"input": [{}0]}}"#, "0,".repeat(pieces - 1));
-        Request::parse(api::recognise("/responses").unwrap(), body.as_bytes()).map(|request| request.messages.len())
-    };
-    assert_eq!(parse(MAX_PIECES).unwrap(), MAX_PIECES);
-    assert!(parse(MAX_PIECES + 1).unwrap_err().to_string().contains("over the limit"));
+fn a_request_may_have_so_many_pieces_texts_and_values_and_no_more() {
+    let (history, _) = history();
+    for (template, item, limit, unit) in [
+        (r#"{"input": [ITEMS]}"#, "0", MAX_PIECES, "messages"),
+        (r#"{"input": [{"content": [ITEMS]}]}"#, r#""""#, MAX_PIECES, "new texts"),
+        (r#"{"x": {"a,b": [ITEMS]}}"#, "0", MAX_VALUES, "JSON values"),
+    ] {
+        let with = |items: usize| {
+            let body = template.replace("ITEMS", &(format!("{item},").repeat(items - 1) + item));
+            revised(&history, "/responses", body.as_bytes()).map(drop).map_err(|error| error.to_string())
+        };
+        assert_eq!(with(limit), Ok(()));
+        assert!(with(limit + 1).is_err_and(|error| error.contains(&format!("limit of {limit} {unit}"))));
+    }
 }
 
 proptest! {
