@@ -272,6 +272,19 @@ fn audit_mode_records_verdicts_and_alters_no_byte_either_way() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_managed_forbid_holds_on_the_wire_in_audit_mode() {
+    let wire = Wire::new();
+    wire.world.forbid_marker("FORBIDDEN", "block");
+    wire.world.etc("sondera/policies/m.cedar", wire.world.read("~/.config/sondera/policies/block-marker.cedar"));
+    wire.write("request", &replying(&[tool_use("1", "Bash", json!({"command": "touch FORBIDDEN"}))]));
+
+    wire.world.managed(&wire.command(&["--mode", "audit"], "post request /v1/messages")).run().succeeded();
+
+    assert_has!(wire.world.read("request.out"), "blocked_by_sondera__Bash");
+}
+
+#[test]
 fn calls_in_an_unstreamed_reply_are_judged_by_common_and_configured_names_and_a_broken_reply_is_an_error() {
     let wire = Wire::new();
     wire.world.forbid_marker("FORBIDDEN", "block");
