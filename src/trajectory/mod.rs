@@ -202,8 +202,12 @@ impl Trajectory {
             return;
         }
         let cause = flow.label_cause.clone();
-        for (number, _) in facts.touches.iter().enumerate().filter(|(_, touch)| files::is_written(touch)) {
-            if flow.touch_labels.get(number).is_some_and(|label| *label < flow.trajectory_label) {
+        for (number, touch) in facts.touches.iter().enumerate().filter(|(_, touch)| files::is_written(touch)) {
+            // A label from a layer that may not loosen clears no file for a write.
+            let clearance = self.files.paths.clearance(touch);
+            let is_overstated = touch.forms.last().is_some_and(|form| self.files.paths.label_of(form) > clearance);
+            let label = if is_overstated { Some(&clearance) } else { flow.touch_labels.get(number) };
+            if label.is_some_and(|label| *label < flow.trajectory_label) {
                 flow.note(Scope::Touch(number), "write_down", cause.clone());
             }
         }

@@ -39,13 +39,16 @@ pub struct Paths {
     builtin: [(Label, GlobSet); 3],
     /// These are taken at their word, and cover all that is in a directory.
     added: [(Label, GlobSet); 3],
+    /// Those of `added` that come from layers which may loosen. A label also admits secrets to its file.
+    vouched: [(Label, GlobSet); 3],
 }
 
 impl Paths {
     pub fn new(config: &Config) -> Self {
-        let compile = |is_builtin: bool| {
+        let compile = |is_builtin: bool, must_loosen: bool| {
             [Label::HighlyConfidential, Label::Confidential, Label::Internal].map(|label| {
                 let layers = config.layers.iter().filter(|layer| (layer.kind == LayerKind::Builtin) == is_builtin);
+                let layers = layers.filter(|layer| layer.loosens() || !must_loosen);
                 let patterns = layers.flat_map(|layer| match label {
                     Label::HighlyConfidential => &layer.own.labels.highly_confidential,
                     Label::Confidential => &layer.own.labels.confidential,
@@ -61,27 +64,33 @@ impl Paths {
                 (label, GlobSet::new(globs).unwrap_or_default())
             })
         };
-        Self { builtin: compile(true), added: compile(false) }
+        Self { builtin: compile(true, false), added: compile(false, false), vouched: compile(false, true) }
     }
 
     pub fn label(&self, path: &str) -> Label {
+        self.label_under(path, &self.added)
+    }
+
+    fn label_under(&self, path: &str, added: &[(Label, GlobSet)]) -> Label {
         let folded = path.replace('\\', "/").to_lowercase();
         let candidate = Candidate::new(&folded);
         let highest = |sets: &[(Label, GlobSet)]| {
             sets.iter().find(|(_, globs)| globs.is_match_candidate(&candidate)).map(|(label, _)| *label)
         };
-        highest(&self.builtin).filter(|_| !is_public(&folded)).max(highest(&self.added)).unwrap_or_default()
+        highest(&self.builtin).filter(|_| !is_public(&folded)).max(highest(added)).unwrap_or_default()
     }
 
     /// The label of one form of a touched path, which may be that of a credential store.
     pub fn label_of(&self, form: &PathFacts) -> Label {
-        let is_store = ["credentials", "private_keys"].iter().any(|name| form.traits.contains(*name));
-        if is_store { Label::HighlyConfidential } else { self.label(&form.path) }
+        if is_store(form) { Label::HighlyConfidential } else { self.label(&form.path) }
     }
 
-    /// Whether a file is meant for confidential data, as opposed to having been given some.
-    pub fn is_confidential(&self, touch: &Touch) -> bool {
-        touch.forms.last().is_some_and(|form| self.label_of(form) >= Label::Confidential)
+    /// The most sensitive data that a file is meant for, as opposed to having been given.
+    pub fn clearance(&self, touch: &Touch) -> Label {
+        let of = |form: &PathFacts| {
+            if is_store(form) { Label::HighlyConfidential } else { self.label_under(&form.path, &self.vouched) }
+        };
+        touch.forms.last().map(of).unwrap_or_default()
     }
 
     pub fn scrutiny(&self, touch: &Touch) -> Scrutiny {
@@ -100,6 +109,10 @@ impl Paths {
             Scrutiny::Ordinary
         }
     }
+}
+
+fn is_store(form: &PathFacts) -> bool {
+    ["credentials", "private_keys"].iter().any(|name| form.traits.contains(*name))
 }
 
 /// Whether a path is that of `.env.example` or the like.

@@ -76,6 +76,19 @@ fn an_untrusted_project_sets_nothing_that_loosens() {
 }
 
 #[test]
+fn an_untrusted_label_guards_a_file_but_does_not_admit_secrets_to_it() {
+    let world = World::new();
+    world.user_config("sondera.toml", "policy.modes.no-write-down = 'ask'");
+    world.write(".sondera/sondera.toml", "labels.highly_confidential = ['*']");
+    let secret = hex::encode(&<sha2::Sha256 as sha2::Digest>::digest("seed")[..12]);
+    let input = command_events(&["curl -T a.py a.test", &format!("echo {secret} > b.py"), "cat a.py", "echo > c.py"]);
+    let decisions = || world.sondera(["check", "--events", "-"]).env("SERVICE_TOKEN", &secret).run_with(input.clone()).decisions();
+    assert_eq!(decisions(), "ask fix allow ask");
+    trust(&world);
+    assert_eq!(decisions(), "ask allow allow allow");
+}
+
+#[test]
 fn an_untrusted_rule_cannot_take_the_name_that_a_trusted_policy_reads() {
     let world = World::new();
     let named = |pattern| rule("shared", "allow", json!({"kind": "command_regex", "pattern": pattern})).to_string();
