@@ -1,6 +1,6 @@
 //! Validation: everything that a launch would refuse, then warnings about what would load and do nothing.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use miette::{Report, Severity, miette};
 
@@ -36,6 +36,7 @@ pub(super) fn check(study: &Study, config: &Config) -> miette::Result<(Vec<Repor
 
     let mut linter = Linter {
         catalog: &catalog,
+        forbid_ids: catalog.forbid_ids(),
         vocabulary: Vocabulary::new(&catalog, &signatures, &templates),
         classifies: study.real.settings.guardrails.judges_policy(),
         // With a file unread, names that it defines would be reported as unknown.
@@ -55,6 +56,7 @@ pub(super) fn check(study: &Study, config: &Config) -> miette::Result<(Vec<Repor
 
 struct Linter<'a> {
     catalog: &'a Catalog,
+    forbid_ids: HashSet<&'a str>,
     vocabulary: Vocabulary,
     classifies: bool,
     is_whole: bool,
@@ -165,9 +167,8 @@ impl Linter<'_> {
     }
 
     fn unknown_forbid(&self, id: &str) -> Option<Lint> {
-        let ids = || self.catalog.entries.iter().filter(|it| it.policy.forbids()).map(|it| it.policy.id.as_str());
-        (self.is_whole && ids().all(|known| known != id)).then(|| {
-            let help = closest(id, ids()).map(|meant| format!("did you mean `{meant}`?"));
+        (self.is_whole && !self.forbid_ids.contains(id)).then(|| {
+            let help = closest(id, self.forbid_ids.iter().copied()).map(|meant| format!("did you mean `{meant}`?"));
             let message = format!("no forbid or rule has the id `{id}`, so this changes nothing");
             Lint::new(id, message, help.as_deref().unwrap_or("`sondera policy list` shows the ids"))
         })

@@ -53,10 +53,8 @@ impl Study {
             true => dir.parent(),
             false => dir.join(PROJECT_DIR).is_dir().then_some(dir.as_path()),
         };
-        let mut overrides = Overrides { workspace: project.map(Path::to_owned), ..overrides.clone() };
-        // Naming a project or a cloned repository does not trust it with the classifier's key.
-        overrides.config_dirs.extend((project.is_none() && !dir.join(".git").exists()).then(|| dir.clone()));
-        let real = Config::load(&overrides)?;
+        // Naming a directory does not trust it with the classifier's key. Only `--config` does.
+        let real = Config::load(&Overrides { workspace: project.map(Path::to_owned), ..overrides.clone() })?;
         let layer = match project.and(real.project()).filter(|_| dir.exists()) {
             Some(layer) => layer.clone(),
             None => Layer::read(LayerKind::Flags, &dir)?,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use miette::{Report, miette};
 
-use super::{LayerKind, Problem, closest};
+use super::{LayerKind, PROJECT_DIR, Problem, closest};
 use crate::text;
 
 pub const SETTINGS_FILE: &str = "sondera.toml";
@@ -48,6 +48,11 @@ pub enum SourceKind {
 impl Source {
     pub fn new(layer: LayerKind, kind: SourceKind, name: impl Into<String>, bytes: &[u8]) -> Self {
         Self { layer, kind, name: name.into(), text: text::decode(bytes).replace("\r\n", "\n") }
+    }
+
+    /// Whether it bears on a decision.
+    pub(super) fn is_bearing(&self) -> bool {
+        !matches!(self.kind, SourceKind::Cases | SourceKind::Stray)
     }
 
     /// The line, counted from 1, that holds a byte.
@@ -136,6 +141,9 @@ pub(super) fn read_all(layer: LayerKind, dir: &Path) -> Result<Vec<Source>, Repo
         let inner = path.strip_prefix(dir).unwrap_or(&path);
         let kind = if inner == Path::new(SETTINGS_FILE) { Some(SourceKind::Settings) } else { SourceKind::of(inner) };
         let Some(kind) = kind.filter(|_| !path.is_dir()) else { continue };
+        if layer == LayerKind::Project && kind != SourceKind::Stray {
+            require_no_escape(&path, dir)?;
+        }
         let source = Source::read(layer, kind, &path)?;
         bytes += source.text.len();
         if bytes > MAX_LAYER_BYTES {
@@ -143,7 +151,35 @@ pub(super) fn read_all(layer: LayerKind, dir: &Path) -> Result<Vec<Source>, Repo
         }
         sources.push(source);
     }
+    let tops = fs::read_dir(dir).map_err(|error| unreadable(dir, error))?.flatten().take(MAX_ENTRIES);
+    let mut misplaced: Vec<PathBuf> = tops.map(|entry| entry.path()).filter(|path| belongs_in_policies(path)).collect();
+    misplaced.sort();
+    sources.extend(misplaced.iter().map(|path| Source::new(layer, SourceKind::Stray, path.to_string_lossy(), b"")));
     Ok(sources)
+}
+
+fn belongs_in_policies(path: &Path) -> bool {
+    let is_code = matches!(
+        path.file_name().and_then(|name| SourceKind::of(name.as_ref())),
+        Some(SourceKind::Cedar | SourceKind::Signatures)
+    );
+    !is_hidden(path) && (is_code || ["rules", "cedar", "policy", "signatures"].iter().any(|name| path.ends_with(name)))
+}
+
+/// Refuses a project's file that a link takes out of its `.sondera`, since an error would quote whatever is there.
+/// `dir` is the directory that it was found under, which may itself be a link.
+pub(super) fn require_no_escape(path: &Path, dir: &Path) -> Result<(), Report> {
+    let resolve = |path: &Path| path.canonicalize().map_err(|error| unreadable(path, error));
+    let resolved = resolve(path)?;
+    let is_plain = resolved == resolve(dir)?.join(path.strip_prefix(dir).unwrap_or(path));
+    let project = if dir.ends_with(PROJECT_DIR) { dir.parent().unwrap_or(dir) } else { dir };
+    miette::ensure!(
+        is_plain || resolved.starts_with(resolve(project)?.join(PROJECT_DIR)),
+        help = "copy it in, or pass the directory that it leads to with `--config`",
+        "`{}` is refused, because a link takes it out of the project's layer",
+        shown(path)
+    );
+    Ok(())
 }
 
 /// Refuses a layer that anyone but root could change, through a file or a directory above one.

@@ -49,6 +49,8 @@ pub struct Layer {
     pub locked_out: bool,
     /// Audit mode reaches this layer's policies.
     pub audited: bool,
+    /// A layer higher in the workspace, which is not loaded because this one is nearer.
+    pub(super) shadows: Option<PathBuf>,
     table: toml::Table,
     position: usize,
 }
@@ -70,7 +72,18 @@ impl Layer {
             Some(source) => (source.toml(hint)?, source.toml(hint)?),
             None => Default::default(),
         };
-        Ok(Self { kind, dir, sources, own, trusted: true, locked_out: false, audited: false, table, position: 0 })
+        Ok(Self {
+            kind,
+            dir,
+            sources,
+            own,
+            trusted: true,
+            locked_out: false,
+            audited: false,
+            shadows: None,
+            table,
+            position: 0,
+        })
     }
 
     pub fn files(&self, kind: SourceKind) -> impl Iterator<Item = &Source> {
@@ -110,7 +123,7 @@ impl Layer {
 
     /// The files that bear on a decision.
     pub fn bearing_files(&self) -> impl Iterator<Item = &Source> {
-        self.sources.iter().filter(|source| !matches!(source.kind, SourceKind::Cases | SourceKind::Stray))
+        self.sources.iter().filter(|source| source.is_bearing())
     }
 
     /// A digest of those files, which does not depend on where the layer lies.
@@ -126,20 +139,32 @@ impl Layer {
         hex::encode(digest.finalize())
     }
 
-    /// The nearest `.sondera` at or above `start`, with the workspace root's settings if it has none.
+    /// The nearest `.sondera` at or above `start` that holds anything, with the workspace root's settings if it has none.
     pub(super) fn project(start: &Path, root: &Path) -> Result<Option<Self>, Report> {
         let kind = LayerKind::Project;
-        let dir = start.ancestors().map(|dir| dir.join(PROJECT_DIR)).find(|dir| dir.is_dir());
-        let mut sources = dir.as_ref().map(|dir| files::read_all(kind, dir)).transpose()?.unwrap_or_default();
+        let mut candidates = start.ancestors().map(|dir| dir.join(PROJECT_DIR)).filter(|dir| dir.is_dir());
+        let (mut dir, mut sources) = (None, Vec::new());
+        // An empty directory, which anything can make, must not hide the layer above it.
+        for candidate in candidates.by_ref() {
+            sources.extend(files::read_all(kind, &candidate)?);
+            if sources.iter().any(Source::is_bearing) {
+                dir = Some(candidate);
+                break;
+            }
+        }
+        let shadows = candidates.next().filter(|above| above.starts_with(root));
         let beside = root.join(SETTINGS_FILE);
         if files::exists(&beside)? {
             let shadowed = sources.iter().any(|source| source.kind == SourceKind::Settings);
+            if !shadowed {
+                files::require_no_escape(&beside, root)?;
+            }
             sources.push(Source::read(kind, if shadowed { SourceKind::Stray } else { SourceKind::Settings }, &beside)?);
         }
         if dir.is_none() && sources.is_empty() {
             return Ok(None);
         }
-        Self::new(kind, Some(dir.unwrap_or_else(|| root.join(PROJECT_DIR))), sources).map(Some)
+        Ok(Some(Self { shadows, ..Self::new(kind, Some(dir.unwrap_or_else(|| root.join(PROJECT_DIR))), sources)? }))
     }
 
     /// The layer of a flag that stands for a setting.

@@ -159,7 +159,11 @@ pub(super) fn merge(layers: &[Layer]) -> Result<Merged, Report> {
         }
         notices.extend(layer.files(SourceKind::Stray).map(|source| {
             let name = text::visible(&source.name);
-            format!("`{name}` is not loaded: a layer has one sondera.toml, and rules go in `policies/rules/`")
+            format!("`{name}` is not loaded: a layer has one sondera.toml, policies go in `policies/` and rules in `policies/rules/`")
+        }));
+        notices.extend(layer.shadows.iter().zip(&layer.dir).map(|(above, own)| {
+            let [above, own] = [above, own].map(|dir| text::visible(&dir.to_string_lossy()).into_owned());
+            format!("`{above}` is not loaded, since `{own}` is nearer")
         }));
     }
     Ok(Merged { settings: sum.try_into().into_diagnostic()?, origins, notices })

@@ -10,8 +10,13 @@ const LOOPBACK: [&str; 5] = ["localhost", "*.localhost", "127.0.0.1", "::1", "0.
 impl Config {
     /// The layer whose policy asks about other hosts, which decides who may loosen it.
     pub fn sandbox_keeper(&self) -> Option<&Layer> {
-        let last = self.layers.iter().rfind(|layer| layer.own.sandbox.enabled)?;
-        if last.kind != LayerKind::Managed && self.settings.policy.builtin { self.layers.first() } else { Some(last) }
+        let asking = self.layers.iter().filter(|layer| layer.own.sandbox.enabled);
+        let firmest = asking.min_by_key(|layer| (layer.kind != LayerKind::Managed, !layer.trusted))?;
+        if firmest.kind != LayerKind::Managed && self.settings.policy.builtin {
+            self.layers.first()
+        } else {
+            Some(firmest)
+        }
     }
 
     /// `[network] allow`, the git remotes and loopback. Model hosts are not in it.

@@ -79,6 +79,12 @@ impl Catalog {
         })
     }
 
+    /// The ids that `[policy.modes]` and `@exempts` can name.
+    pub fn forbid_ids(&self) -> HashSet<&str> {
+        let forbids = self.entries.iter().filter(|entry| entry.policy.forbids());
+        forbids.map(|entry| entry.policy.id.as_str()).chain(network::IDS).collect()
+    }
+
     fn assemble(config: &Config, scrutiny: Scrutiny) -> (Self, Vec<Problem>) {
         let mut loader = Loader {
             config,

@@ -24,6 +24,7 @@ pub use context::{ACTIONS, Classification, Situation};
 use index::Index;
 
 use crate::config::Config;
+use crate::text::visible;
 use crate::trajectory::Scope;
 use crate::verdict::Finding;
 
@@ -53,6 +54,15 @@ impl Engine {
                 format!("the classifier is off, so these semantic rules are inactive: {}", semantic.join(", "));
             catalog.notices.push(notice);
         }
+        let known = catalog.forbid_ids();
+        let named =
+            config.layers.iter().flat_map(|layer| layer.own.policy.modes.keys().map(move |id| (id, layer.kind)));
+        let unknown = named.filter(|(id, _)| !known.contains(id.as_str()));
+        let notice = |(id, layer): (&String, _)| {
+            format!("`[policy.modes]` of the {layer} layer names `{}`, which no policy has as its id", visible(id))
+        };
+        let notices: Vec<String> = unknown.map(notice).collect();
+        catalog.notices.extend(notices);
         let partition = |action: &'static str, per_invocation: bool| {
             let entries = catalog.entries.iter().enumerate().filter(|(_, entry)| {
                 let repeats = action == "ShellCommand" && entry.policy.shape.reads("invocation");

@@ -4,6 +4,8 @@ use super::rules::{Predicate, Rule};
 use crate::config::{Config, Layer};
 use crate::verdict::Decision;
 
+/// The ids of these rules, each of which exists only while its setting does.
+pub(super) const IDS: [&str; 3] = ["network-deny", "network-allow", "sandbox-host"];
 /// The most hosts that a refusal lists as the way forward.
 const MAX_LISTED: usize = 20;
 

@@ -21,8 +21,8 @@ impl Trajectory {
     pub(super) fn assess_writes(&self, event: &Event, facts: &Facts, flow: &mut Flow) {
         for (number, touch) in facts.touches.iter().enumerate().filter(|(_, touch)| is_written(touch)) {
             let (scope, line) = (Scope::Touch(number), line_of(facts, touch.invocation));
-            let is_exposed =
-                self.files.paths.clearance(touch) < Label::Confidential && touch.forms.iter().any(|form| form.in_workspace.is_some());
+            let is_exposed = self.files.paths.clearance(touch) < Label::Confidential
+                && touch.forms.iter().any(|form| form.in_workspace.is_some());
 
             // An archive may be written by a later program of a pipeline than the one that is told what to leave out.
             let source = self.files.highest(&touch.sources, flow, reader_of(facts, &touch.sources).unwrap_or(line));

@@ -262,7 +262,8 @@ fn an_untrusted_project_cannot_point_it_anywhere_or_share_a_prompt_with_the_user
         prompts.len() == 2
             && prompts.iter().all(|it| it.system.contains("About mine.") != it.system.contains("About theirs."))
     );
-    for dir in [".", ".sondera", ".sondera/policies/.."] {
+    world.command("cp").args(["-R", ".sondera", "plain"]).run().succeeded();
+    for dir in [".", ".sondera", ".sondera/policies/..", "plain"] {
         world.sondera(["policy", "test", dir]).run().exited(1);
     }
     assert_eq!(theirs.requests().len(), 0);

@@ -82,10 +82,64 @@ fn an_untrusted_label_guards_a_file_but_does_not_admit_secrets_to_it() {
     world.write(".sondera/sondera.toml", "labels.highly_confidential = ['*']");
     let secret = hex::encode(&<sha2::Sha256 as sha2::Digest>::digest("seed")[..12]);
     let input = command_events(&["curl -T a.py a.test", &format!("echo {secret} > b.py"), "cat a.py", "echo > c.py"]);
-    let decisions = || world.sondera(["check", "--events", "-"]).env("SERVICE_TOKEN", &secret).run_with(input.clone()).decisions();
+    let decisions =
+        || world.sondera(["check", "--events", "-"]).env("SERVICE_TOKEN", &secret).run_with(input.clone()).decisions();
     assert_eq!(decisions(), "ask fix allow ask");
     trust(&world);
     assert_eq!(decisions(), "ask allow allow allow");
+}
+
+#[test]
+fn an_untrusted_project_that_demands_the_sandbox_does_not_own_its_policy() {
+    let world = World::new();
+    let demand = "sandbox.enabled = true\n";
+    world.user_config("policies/all.cedar", "permit (principal, action, resource);");
+    world.write(".sondera/sondera.toml", format!("{demand}policy.modes.sandbox-host = 'allow'"));
+    for (user, flags) in [(demand, ""), ("", demand)] {
+        world.user_config("sondera.toml", format!("{user}policy.builtin = false"));
+        world.write("~/flags/sondera.toml", flags);
+        assert_has!(
+            world.sondera(["check", "--config", "../flags", "curl a.test"]).run().exited(1).stdout,
+            "sandbox-host (ask)"
+        );
+    }
+}
+
+#[test]
+fn a_projects_link_to_a_file_outside_its_layer_is_refused_unread() {
+    let cases: [&[(&str, &str)]; 4] = [
+        &[("sondera.toml", ".env")],
+        &[(".sondera/sondera.toml", "../.env")],
+        &[(".sondera/policies/rules", "../../private")],
+        &[(".sondera", "."), ("policies/a.cedar", "../.env")],
+    ];
+    for links in cases {
+        let world = World::new();
+        [".env", "private/a.json"].iter().for_each(|path| drop(world.write(path, "CANARY")));
+        for (link, target) in links {
+            std::fs::create_dir_all(world.path(link).parent().unwrap()).unwrap();
+            std::os::unix::fs::symlink(target, world.path(link)).unwrap();
+        }
+        let message = world.sondera(["check", "ls"]).run().exited(2).stderr;
+        assert!(message.contains("a link takes it out") && !message.contains("CANARY"), "{links:?}: {message}");
+    }
+}
+
+#[test]
+fn an_empty_layer_hides_nothing_and_whatever_is_not_loaded_is_reported() {
+    let world = World::new();
+    world.write(".sondera/policies/a.cedar", forbid_program("one"));
+    world.write(".sondera/sondera.toml", "policy.modes = { absent = 'block', sandbox-host = 'block' }");
+    [".sondera/x.cedar", ".sondera/rules/a.yaml", "src/.sondera/notes"]
+        .iter()
+        .for_each(|path| drop(world.write(path, "")));
+    let check = || world.sondera(["check", "one"]).current_dir(world.path("src")).run();
+
+    let notices = check().exited(1).stderr;
+    assert_has!(notices, "x.cedar` is not loaded", "rules` is not loaded", "names `absent`");
+    assert_eq!(notices.lines().count(), 3, "{notices}");
+    world.write("src/.sondera/sondera.toml", "");
+    assert_has!(check().succeeded().stderr, "project/.sondera` is not loaded, since");
 }
 
 #[test]

@@ -73,6 +73,29 @@ fn every_predicate_and_kind_of_example_works_in_each_syntax_however_it_was_saved
 }
 
 #[test]
+fn names_match_as_they_are_spelled_and_on_events_that_no_agent_described() {
+    let world = World::new();
+    let tool = |tool, arguments| json!({"action": "PreToolUse", "tool": tool, "arguments": arguments});
+    let cases = [
+        (
+            json!({"kind": "command_invocation_regex", "pattern": "^Rscript a"}),
+            json!({"action": "ShellCommand", "command": "/bin/Rscript a"}),
+        ),
+        (json!({"kind": "skill_invocation", "skill": "a"}), tool("Skill", json!({"skill": "a"}))),
+        (json!({"kind": "agent_invocation", "agent": "a"}), tool("Task", json!({"subagent_type": "a"}))),
+        (json!({"kind": "tool_name", "exact": "WebFetch"}), json!({"action": "WebFetch", "url": "https://a.test"})),
+        (json!({"kind": "mcp_tool", "server": "my.srv", "tool": "x"}), tool("mcp__my_srv__x", json!({"skill": "a"}))),
+    ];
+    for (number, (predicate, _)) in cases.iter().enumerate() {
+        world.user_rule(&rule(&number.to_string(), "flag", predicate.clone()));
+    }
+    let mut events = cases.map(|(_, event)| event).to_vec();
+    events.push(json!({"action": "WebFetch", "url": "https://a.test", "channel": "http"}));
+    let matched: Value = world.check(&events).iter().map(|verdict| verdict["policies"].clone()).collect();
+    assert_eq!(matched, json!([["0"], ["1"], ["2"], ["3"], ["4"], []]));
+}
+
+#[test]
 fn a_predicate_judges_no_output_and_a_pattern_that_runs_away_blocks() {
     let world = World::new();
     world.user_rule(&rule("large", "block", json!({"kind": "max_payload_bytes", "max": 100})));

@@ -62,6 +62,8 @@ impl Parse {
 pub struct Invocation {
     /// The lower-cased basename, without `.exe`.
     pub program: String,
+    /// The basename as it was spelled.
+    pub name: String,
     /// The verbs after the program's global options, joined by spaces: `stash drop`.
     pub subcommand: String,
     /// Its options, with bundles split, values dropped and known spellings made canonical.

@@ -57,7 +57,8 @@ impl Walker<'_> {
         let line = [&[shown.as_str()], line.as_slice()].concat().join(" ");
         let traits = self.scope.inherited.iter().map(|&name| name.to_owned()).collect();
         self.scope.invocation = Some(self.analysis.invocations.len());
-        self.analysis.invocations.push(Invocation { program, line, traits, ..Invocation::default() });
+        let name = name.text.rsplit(['/', '\\']).next().unwrap_or_default().to_owned();
+        self.analysis.invocations.push(Invocation { program, name, line, traits, ..Invocation::default() });
         self.spend(0)
     }
 

@@ -11,6 +11,7 @@ use super::predicate::{Access, Predicate, Subject};
 use crate::event::{Action, Channel, Event};
 use crate::inspect::facts::{Fetch, Operation, Touch};
 use crate::inspect::path;
+use crate::inspect::shell::Invocation;
 use crate::policy::{Catalog, Situation};
 use crate::text;
 use crate::trajectory::Scope;
@@ -100,7 +101,11 @@ impl Matches {
         match (predicate.subject(), predicate) {
             (_, Predicate::Invocation(pattern)) => {
                 for (position, invocation) in facts.shell.iter().flat_map(|shell| &shell.invocations).enumerate() {
-                    if pattern.is_match(&invocation.line)? {
+                    let Invocation { program, name, line, .. } = invocation;
+                    let arguments = line.strip_prefix(program).filter(|_| !program.is_empty() && name != program);
+                    if pattern.is_match(line)?
+                        || arguments.map_or(Ok(false), |rest| pattern.is_match(&format!("{name}{rest}")))?
+                    {
                         found(&mut self.lines, position, None);
                     }
                 }
@@ -138,11 +143,15 @@ impl Call<'_> {
                 exact.as_deref() == Some(tool) || prefix.as_ref().is_some_and(|prefix| tool.starts_with(prefix))
             }),
             Predicate::McpTool { server, tool } => {
-                let fits = |wanted: &str, name: &str| wanted == "*" || wanted == name;
+                // Agents turn other characters into `_` when they build a tool's name.
+                let fold = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+                let fits = |wanted: &str, name: &str| wanted == "*" || fold(wanted) == fold(name);
                 event.mcp_tool().is_some_and(|called| fits(server, called.0) && fits(tool, called.1))
             }
-            Predicate::Skill(skill) => is(&call.skill, skill),
-            Predicate::Subagent(agent) => is(&call.subagent, agent),
+            Predicate::Skill(skill) => is(&call.skill, skill) || self.bare_argument(&["Skill"], "skill") == Some(skill),
+            Predicate::Subagent(agent) => {
+                is(&call.subagent, agent) || self.bare_argument(&["Agent", "Task"], "subagent_type") == Some(agent)
+            }
             Predicate::LargerThan(max) => self.size.get_or_init(|| self.measure()).is_some_and(|size| size > *max),
             Predicate::Argument { key_path, value } => {
                 self.argument(key_path).is_some_and(|found| match (found, value) {
@@ -231,8 +240,17 @@ impl Call<'_> {
     }
 
     fn tool(&self) -> Option<&str> {
-        let generic = if let Action::PreToolUse { tool, .. } = &self.event.action { Some(tool) } else { None };
-        self.event.call.tool.as_ref().or(generic).map(String::as_str)
+        self.event.call.tool.as_deref().or(match &self.event.action {
+            Action::PreToolUse { tool, .. } => Some(tool),
+            Action::WebFetch { .. } if self.event.channel == Channel::Hook => Some("WebFetch"),
+            _ => None,
+        })
+    }
+
+    /// An argument of a call that no agent's adapter has described, as in `sondera check --events`.
+    fn bare_argument(&self, tools: &[&str], name: &str) -> Option<&str> {
+        let is_bare = self.event.call.tool.is_none() && tools.contains(&self.tool()?);
+        self.argument(name).filter(|_| is_bare)?.as_str()
     }
 
     fn arguments(&self) -> Option<&Value> {
