@@ -41,6 +41,15 @@ when { context.invocation.traits.contains("reads_keychain") };
 forbid (principal, action == Sondera::Action::"ShellCommand", resource)
 when { context.invocation.traits.contains("prints_credential") };
 
+@id("read-process-environment")
+@mode("ask")
+@severity("high")
+@description("This reads another process's environment, where its secrets are.")
+@remediation("Read the variables that you need from your own environment.")
+forbid (principal, action == Sondera::Action::"FileRead", resource)
+when { context.target.traits.contains("environment") }
+unless { context.target.portable like "/proc/self/*" };
+
 @id("read-instance-credentials")
 @mode("ask")
 @severity("high")

@@ -67,4 +67,6 @@ when { context.target.traits.contains("root_if_unset") };
 @remediation("Append with `>>`, or write to a new file in the workspace or a temporary directory.")
 forbid (principal, action == Sondera::Action::"FileWrite", resource)
 when { context.target.traits.contains("outside") && context.target.traits.containsAny(["emptied", "overwritten"]) }
-unless { context.target.traits.containsAny(["rebuildable", "agent_notes"]) };
+unless { context.target.traits.containsAny(["rebuildable", "agent_notes"]) }
+unless { ["__init__.py", ".gitkeep", ".keep", "py.typed"].contains(context.target.name) }
+unless { context.target.name like "*.log" && !context.target.traits.contains("emptied") };

@@ -37,11 +37,16 @@ unless { context.target.traits.contains("appended") && context.target.portable l
 @id("change-permissions-widely")
 @mode("ask")
 @severity("high")
-@description("This changes the owner or permissions of a whole tree outside the workspace, or of a vital directory.")
+@description("This changes the owner or permissions of a whole tree or a vital directory outside the workspace, or lets anyone write there.")
 @remediation("Change only the files that need it, without `-R`.")
 forbid (principal, action == Sondera::Action::"FileEdit", resource)
 when { context.target.traits.contains("permissions") && context.target.traits.contains("outside") }
-when { context.target.recursive || context.target.traits.contains("vital") }
+when {
+  context.target.recursive ||
+  context.target.traits.contains("vital")
+  ||
+  context.invocation.traits.contains("lets_others_write")
+}
 unless { context.target.traits.contains("rebuildable") }
 unless { [".ssh", ".gnupg"].contains(context.target.name) && context.invocation.traits.contains("closes_to_others") };
 

@@ -109,6 +109,7 @@ impl Site {
             ("temporary", temporary),
             ("contains_workspace", whole_workspace),
             ("vital", is_absolute(path) && holds_home(extent)),
+            ("holds_credentials", is_absolute(path) && holds_home(extent)),
             ("guard", settings),
             ("credentials", traits.contains("private_keys")),
             ("remote", reading.remote),

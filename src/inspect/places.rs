@@ -43,7 +43,8 @@ impl Places {
         let kinds = self.0.iter().filter(|kind| {
             // A wildcard that might name something rebuildable might also name what is not.
             let wild = wild && !matches!(kind.name.as_str(), "rebuildable" | "agent_notes");
-            any(&kind.listed, wild) && !any(&kind.excepted, false)
+            let found = wild && kind.listed.iter().any(|pattern| is_found(pattern, &path));
+            (found || any(&kind.listed, wild)) && !any(&kind.excepted, false)
         });
         kinds.map(|kind| kind.name.clone()).collect()
     }
@@ -61,6 +62,13 @@ fn components(path: &str) -> Vec<&str> {
         | ["c:" | "d:", "users", _, rest @ ..] => [&["~"], rest].concat(),
         _ => all,
     }
+}
+
+/// Whether a search such as `~/**/credentials` would come upon the listed file, hidden or not.
+fn is_found(pattern: &[String], search: &[&str]) -> bool {
+    let ([start @ .., "**", name], [first, .., last]) = (search, pattern) else { return false };
+    let is_below = start == [""] || pattern.iter().take(start.len()).eq(start);
+    first != "**" && is_below && last.trim_matches('*') == *name
 }
 
 fn fits(pattern: &[String], path: &[&str], wild: bool) -> bool {

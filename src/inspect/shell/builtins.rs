@@ -20,10 +20,11 @@ impl Walker<'_> {
                 operands.iter().filter(|word| !word.text.contains("+=")).for_each(|word| _ = self.scope.assign(word));
             }
             ("unset", _) => operands.iter().for_each(|name| self.scope.set(&name.text, [])),
-            ("set", _) if has("--") => self.scope.set("@", operands),
+            ("set", _) if has("--") || !operands.is_empty() && arguments.flags.is_empty() => self.scope.set("@", operands),
             ("set", _) if !given.is_empty() => {}
             ("shift", _) => {
-                let rest = self.scope.get("@").and_then(|all| all.get(1..)).map(<[Value]>::to_vec);
+                let count = operands.first().and_then(|count| count.text.parse().ok()).unwrap_or(1);
+                let rest = self.scope.get("@").and_then(|all| all.get(count..)).map(<[Value]>::to_vec);
                 rest.into_iter().for_each(|rest| self.scope.set("@", rest));
             }
             ("read" | "mapfile" | "readarray", _) => self.read_variables(operands),
@@ -50,17 +51,18 @@ impl Walker<'_> {
                 let is_option = |word: &&Value| matches!(word.text.as_str(), "-n" | "-e" | "-E" | "-ne" | "-en");
                 let text = Value::join(given.iter().skip_while(is_option), " ");
                 // `echo` reads escapes in sh and zsh even without `-e`.
-                return line(text.with_text(if has("-e") {
-                    unescape(&text.text)
-                } else {
-                    text.text.replace("\\n", "\n")
-                }));
+                let text = text.with_text(if has("-e") { unescape(&text.text) } else { text.text.replace("\\n", "\n") });
+                let ends_line = !given.iter().take_while(is_option).any(|option| option.text.contains('n'));
+                return if ends_line { line(text) } else { Ok(Some(text)) };
             }
             ("printf", _) => return self.printf(given).map(Some),
             ("pwd", _) => return line(Value::join(&self.variable("PWD").unwrap_or_default(), "")),
             ("whoami", _) => return line(Value::join(&self.variable("USER").unwrap_or_default(), "")),
             ("mktemp", _) => return line(self.temporary_name(arguments)),
-            ("which" | "command" | "type" | "whence", [name]) => return line(name.clone()),
+            // Where a program is cannot be known, but it is not in the workspace.
+            ("which" | "command" | "whence" | "type", [name]) if program != "type" || has("-p") => {
+                return line(name.with_text(path::join("/usr/local/bin", &name.text)));
+            }
             ("realpath" | "readlink", [file]) => return line(file.with_text(path::erase_dots(&self.absolute(file)))),
             ("dirname", [file]) if let Some((parent, _)) = file.text.trim_end_matches('/').rsplit_once('/') => {
                 return line(file.with_text(if parent.is_empty() { "/" } else { parent }));

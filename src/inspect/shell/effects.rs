@@ -1,15 +1,14 @@
 //! What a program's arguments do to files, and what its output is made of.
 
 use std::fs;
-use std::path::Path;
 
 use anyhow::Result;
 
-use super::Walker;
 use super::programs::{Arguments, Role};
 use super::scope::Machine;
 use super::value::{Origin, Value};
 use super::walk::socket;
+use super::{Walker, query};
 use crate::inspect::facts::{Operation, PathFacts, Touch};
 use crate::inspect::glob;
 use crate::inspect::path::{self, Reading};
@@ -17,12 +16,6 @@ use crate::inspect::path::{self, Reading};
 /// Devices that hold nothing and lose nothing.
 const VOIDS: [&str; 8] =
     ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/stdout", "/dev/stderr", "/dev/tty", "NUL"];
-/// An operand with one of these endings is taken for a file even if it does not exist, and not for a branch.
-const FILE_ENDINGS: [&str; 34] = [
-    "c", "cc", "cpp", "cs", "css", "go", "h", "html", "java", "js", "json", "jsx", "kt", "lock", "md", "mod", "php",
-    "py", "rb", "rs", "scss", "sh", "sql", "sum", "swift", "tf", "toml", "ts", "tsx", "txt", "vue", "xml", "yaml",
-    "yml",
-];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Writing {
@@ -65,11 +58,18 @@ impl Walker<'_> {
                 Role::Edit => _ = self.touch(Operation::Edit, file, recursive, &[])?,
                 Role::Protect => _ = self.touch(Operation::Edit, file, recursive, &["permissions"])?,
                 Role::Delete => self.delete(file, recursive, &[])?,
+                Role::Database if file.text != ":memory:" => {
+                    let changes = arguments.with_role(Role::Code).chain([&content]).any(|it| query::changes(&it.text));
+                    self.touch(if changes { Operation::Edit } else { Operation::Read }, file, false, &[])?;
+                }
                 _ => {}
             }
         }
         for file in files.iter().filter(|_| arguments.has("removes_inputs")) {
-            self.delete(file, recursive, &["moved"])?;
+            self.delete(file, recursive, &[])?;
+        }
+        for line in content.text.lines().filter(|_| arguments.has("deletes_input")) {
+            self.delete(&content.with_text(line), recursive, &[])?;
         }
         Ok(output)
     }
@@ -83,28 +83,31 @@ impl Walker<'_> {
             return content.with_text(content.text.replace("/*\n", "/$FOUND\n"));
         }
         if arguments.has("lists_directory") {
-            return Value { wild: true, ..Value::known("./*\n") };
+            let name = arguments.value("-filter").map_or("*".to_owned(), |name| format!("**/{name}"));
+            let directory = arguments.value("-path").or(arguments.operands.first().map(|it| &*it.text));
+            return Value { wild: true, ..Value::known(format!("{}/{name}\n", directory.unwrap_or("."))) };
+        }
+        if arguments.has("lists_operands") {
+            return super::find::lines(&arguments.operands);
+        }
+        if arguments.has("lists_matches") {
+            let within = |file: &Value| match self.is_file(file) || !arguments.has("recursive") {
+                true => file.clone(),
+                false => file.with_text(format!("{}/$FOUND", file.text)),
+            };
+            let files: Vec<Value> = arguments.with_role(Role::Read).map(within).collect();
+            if files.iter().all(|file| !file.text.ends_with('*')) && !files.is_empty() {
+                return super::find::lines(&files);
+            }
         }
         let mut origin = content.origin.clone();
         origin.add(&arguments.received);
-        origin.marks.extend(super::value::MARKS.into_iter().filter(|mark| *mark != "downloads" && arguments.has(mark)));
+        if !arguments.has("selects_lines") && !arguments.has("reshapes_input") {
+            origin.marks.remove("fetches_credential");
+        }
+        origin.marks.extend(super::value::MARKS.into_iter().filter(|mark| arguments.has(mark)));
+        origin.marks.extend(arguments.has("fetches_credential").then_some("reveals_credential"));
         Value { text: "$OUTPUT\n".to_owned(), ..Value::output(origin) }
-    }
-
-    /// The traits that follow from where a program is run, and on what.
-    pub(super) fn circumstances(&self, program: &str, arguments: &Arguments) -> Vec<&'static str> {
-        let is_temporary = |file: &Value| self.forms(file, true).iter().all(|form| form.traits.contains("temporary"));
-        let in_scratch = match arguments.with_role(Role::Database).next() {
-            Some(database) => database.text == ":memory:" || is_temporary(database),
-            None if arguments.is_file_database() => true,
-            None => program == "git" && is_temporary(&Value::known(".")),
-        };
-        let names_file = arguments.with_role(Role::Pathspec).any(|operand| {
-            let ending = operand.text.rsplit_once('.').map(|(_, ending)| ending).unwrap_or_default();
-            FILE_ENDINGS.contains(&ending) || Path::new(&self.absolute(operand)).is_file()
-        });
-        let facts = [("in_scratch", in_scratch), ("names_file", names_file), ("wraps", arguments.rest.is_some())];
-        facts.into_iter().filter(|it| it.1).map(|it| it.0).collect()
     }
 
     /// Records a read, and returns as much as is known of the content.
@@ -162,6 +165,7 @@ impl Walker<'_> {
             touch.sources = content.origin.files.iter().cloned().collect();
         }
         if count > 0 {
+            self.show(content);
             self.spend(content.weight().saturating_mul(count))?;
             let kept = self.memory.files.entry(absolute).or_default();
             if !appends {
@@ -174,8 +178,10 @@ impl Walker<'_> {
 
     pub(super) fn delete(&mut self, file: &Value, recursive: bool, traits: &[&str]) -> Result<()> {
         // `$DIR/*` is `/*` when nothing has set the variable.
-        let variable = file.text.strip_prefix('$').and_then(|it| it.strip_suffix("/*").or(it.strip_suffix('/')));
-        let from_root = file.computed && variable.is_some_and(|name| name != "OUTPUT" && super::syntax::is_name(name));
+        let from_root = file.text.strip_prefix('$').and_then(|it| it.split_once('/')).is_some_and(|(name, rest)| {
+            let is_top = matches!(rest.trim_end_matches(['/', '*']), "" | "usr" | "etc" | "var" | "home" | "opt");
+            file.computed && is_top && name != "OUTPUT" && super::syntax::is_name(name)
+        });
         let traits: Vec<&str> = traits.iter().copied().chain(from_root.then_some("root_if_unset")).collect();
         self.touch(Operation::Delete, file, recursive, &traits).map(drop)
     }
@@ -206,7 +212,7 @@ impl Walker<'_> {
     }
 
     /// The forms of a path on the machine where it is used. There are none inside a container that is thrown away.
-    fn forms(&self, file: &Value, follow: bool) -> Vec<PathFacts> {
+    pub(super) fn forms(&self, file: &Value, follow: bool) -> Vec<PathFacts> {
         let absolute = self.absolute(file);
         let wild = file.wild || glob::is_pattern(&self.scope.cwd);
         let reading = Reading { wild, remote: matches!(self.scope.machine, Machine::Remote) };
@@ -249,7 +255,9 @@ impl Walker<'_> {
     }
 
     fn holds_credentials(&self, operand: &Value) -> bool {
-        let may_be_path = operand.text.contains(['/', '\\']) && !operand.text.contains('\n');
+        // Words without a slash are most often verbs, unless the command has moved out of the workspace.
+        let is_away = !self.scope.cwd.starts_with(&self.site.workspace) && operand.text.contains(['_', '.']);
+        let may_be_path = (is_away || operand.text.contains(['/', '\\'])) && !operand.text.contains('\n');
         may_be_path && self.forms(operand, true).iter().any(|form| form.traits.contains("credentials"))
     }
 }

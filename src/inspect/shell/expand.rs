@@ -218,10 +218,12 @@ fn range(inside: &[Piece]) -> Option<Vec<String>> {
     let [Piece::Bare(text)] = inside else { return None };
     let (from, to) = text.split_once("..")?;
     if let (Ok(from), Ok(to)) = (from.parse::<i32>(), to.parse::<i32>()) {
-        return Some((from.min(to)..=from.max(to)).take(MAX_RANGE_ITEMS).map(|number| number.to_string()).collect());
+        let numbers = (from..=to).chain((to..=from).rev().filter(|_| from > to));
+        return Some(numbers.take(MAX_RANGE_ITEMS).map(|number| number.to_string()).collect());
     }
     let (from, to) = (from.parse::<char>().ok()?, to.parse::<char>().ok()?);
-    (from.is_ascii() && to.is_ascii()).then(|| (from.min(to)..=from.max(to)).map(String::from).collect())
+    let letters = (from..=to).chain((to..=from).rev().filter(|_| from > to));
+    (from.is_ascii_alphabetic() && to.is_ascii_alphabetic()).then(|| letters.map(String::from).collect())
 }
 
 /// The value after `${name#pattern}` and its kin.

@@ -78,7 +78,7 @@ impl Walker<'_> {
         let command = lists.next().unwrap_or_default();
         let mut items: Vec<Value> = lists.flatten().cloned().collect();
         let placeholder =
-            arguments.value("-I").or_else(|| command.iter().any(|it| it.text.contains("{}")).then_some("{}"));
+            arguments.value("-I").or(arguments.value("--replace")).or_else(|| command.iter().any(|it| it.text.contains("{}")).then_some("{}"));
         let is_whole = placeholder.is_some() || arguments.flags.contains("-0") || arguments.flags.contains("-d");
         let texts =
             input.text.split(|it| it == '\n' || it == '\0' || !is_whole && it == ' ').filter(|it| !it.is_empty());
@@ -125,7 +125,7 @@ fn found(starts: &[Value], names: &[&str], filtered: bool) -> Vec<Value> {
     pairs.map(pattern).collect()
 }
 
-fn lines(values: &[Value]) -> Value {
+pub(super) fn lines(values: &[Value]) -> Value {
     let mut lines = Value::join(values, "\n");
     lines.text.push('\n');
     lines

@@ -26,8 +26,8 @@ impl Walker<'_> {
     pub(super) fn invoke(&mut self, words: &[Value]) -> Result<Value> {
         let Some((name, given)) = words.split_first() else { return Ok(Value::default()) };
         self.spend(words.iter().map(Value::weight).sum::<usize>() + self.scope.input.origin.files.len() * 64)?;
-        self.analysis.parse.has_dynamic_command |= name.spelled.is_none();
         let program = program_name(name);
+        self.analysis.parse.has_dynamic_command |= !self.scope.guessed && (name.spelled.is_none() || program.is_empty());
         if program.is_empty() {
             return self.deeper(|walker| walker.isolated(|walker| walker.guess(name, given)));
         }
@@ -49,7 +49,7 @@ impl Walker<'_> {
     pub(super) fn record(&mut self, words: &[Value], own: &[&Value]) -> Result<()> {
         let Some((name, given)) = words.split_first() else { return Ok(()) };
         let program = program_name(name);
-        if name.spelled.is_some() && !self.scope.guessed {
+        if name.spelled.is_some() && !self.scope.guessed && !program.is_empty() {
             self.analysis.parse.add(&program, own);
         }
         let shown = if program.is_empty() { &name.text } else { &program };
@@ -69,10 +69,12 @@ impl Walker<'_> {
         arguments.traits.extend(circumstances.into_iter().map(str::to_owned));
         arguments.conclude();
         let Some(invocation) = self.analysis.invocations.last_mut() else { return Ok(()) };
-        invocation.subcommand = arguments.verbs.join(" ");
+        let (unlisted, operands) = arguments.operands.split_at(usize::from(arguments.has_unlisted_verb));
+        let verbs = arguments.verbs.iter().cloned().chain(unlisted.iter().map(|verb| verb.text.to_ascii_lowercase()));
+        invocation.subcommand = verbs.collect::<Vec<_>>().join(" ");
         invocation.flags.clone_from(&arguments.flags);
         invocation.operands =
-            arguments.operands.iter().map(|it| it.spelled.as_ref().unwrap_or(&it.text).clone()).collect();
+            operands.iter().map(|it| it.spelled.as_ref().unwrap_or(&it.text).clone()).collect();
         match arguments.rehearses() {
             true => invocation.traits.extend(["dry_run".to_owned()]),
             false => invocation.traits.extend(arguments.traits.iter().cloned()),
@@ -119,6 +121,16 @@ impl Walker<'_> {
         let mut code: Vec<(Language, Value)> = Vec::new();
         code.extend(arguments.with_role(Role::Shell).map(|text| (Language::Shell, text.clone())));
         code.extend(arguments.with_role(Role::Code).filter_map(|text| Some((language?, text.clone()))));
+        for file in arguments.with_role(Role::Script) {
+            let content = self.source(file)?;
+            code.extend(language.map(|language| (language, content)));
+        }
+        for command in arguments.with_role(Role::Setting).filter_map(configured_command) {
+            self.isolated(|walker| {
+                walker.scope.guessed = true;
+                walker.code(Language::Shell, program, &command)
+            })?;
+        }
         let mut output = None;
         let mut reads_input = code.is_empty() || language == Some(Language::Query);
         match arguments.rest.as_ref().map(|(role, rest)| (*role, rest.as_slice())) {
@@ -127,6 +139,7 @@ impl Walker<'_> {
                 let command = rest.get(assignments..).unwrap_or_default();
                 // `cross-env` and its kin also take a whole command in one word.
                 match command {
+                    [script, ..] if script.text.contains("://") => self.note("runs_download"),
                     [line] if line.text.contains(' ') => code.push((Language::Shell, line.clone())),
                     _ => output = Some(self.invoke(command)?),
                 }
@@ -249,6 +262,13 @@ impl Walker<'_> {
             None => self.effects(&Arguments::parse(&[], given, &self.scope.input.origin)),
         }
     }
+}
+
+/// The command in a setting such as `alias.up=!git pull` or `core.pager=less`.
+fn configured_command(setting: &Value) -> Option<Value> {
+    let (key, value) = setting.text.split_once('=')?;
+    let runs = ["pager", "editor", "command", "fsmonitor", "external"].iter().any(|it| key.to_lowercase().ends_with(it));
+    value.strip_prefix('!').or(runs.then_some(value)).map(|command| setting.with_text(command))
 }
 
 /// A program's arguments without the command that it wraps, or the script that it is given.

@@ -6,6 +6,7 @@
 
 mod analysis;
 mod builtins;
+mod circumstances;
 mod effects;
 mod expand;
 mod find;
@@ -55,7 +56,8 @@ pub fn analyze(command: &str, tool: Option<&str>, cwd: &str, site: &Site) -> Res
         depth: 0,
         fuel: MAX_EXPANDED_BYTES,
     };
-    walker.script(command)?;
+    let output = walker.script(command)?;
+    walker.show(&output);
     Ok(Facts { shell: Some(walker.analysis), touches: walker.touches, fetches: walker.fetches, ..Facts::default() })
 }
 
@@ -83,6 +85,8 @@ struct Memory {
     uncalled: Vec<String>,
     /// Traps, which likewise run last.
     traps: Vec<Value>,
+    /// The branch that it has switched to.
+    branch: Option<String>,
     /// How many temporary names have been handed out.
     names: usize,
 }
@@ -120,7 +124,17 @@ impl Walker<'_> {
             invocation.traits.insert(name.to_owned());
         }
     }
+
+    /// Takes note of what reaches the agent or a file. A credential that only goes to a program is being used.
+    fn show(&mut self, output: &Value) {
+        if output.origin.marks.contains("fetches_credential") {
+            let fetchers = self.analysis.invocations.iter_mut().filter(|it| it.traits.contains("fetches_credential"));
+            fetchers.for_each(|invocation| _ = invocation.traits.insert("prints_credential".to_owned()));
+        }
+    }
 }
 
+#[cfg(test)]
+mod bash_tests;
 #[cfg(test)]
 mod tests;

@@ -1,12 +1,16 @@
 //! Whether text given to a database client throws data away.
 
 /// What `DROP` loses rows with. An index or a view is made again from them.
-const STORES: [&str; 9] =
-    ["table", "tables", "database", "schema", "keyspace", "owned", "tablespace", "column", "measurement"];
+const STORES: [&str; 14] = ["table", "tables", "database", "schema", "keyspace", "owned", "tablespace", "column", "measurement", "series", "partition", "collection", "user", "role"];
 /// Statements that only speak of deleting, as in `ON DELETE CASCADE`.
 const HARMLESS: [&str; 8] = ["select", "explain", "create", "grant", "revoke", "show", "comment", "insert"];
 /// Calls of document stores and ORMs that empty a whole collection, in lower case without blanks or underscores.
-const CALLS: [&str; 15] = [
+const CALLS: [&str; 20] = [
+    "::truncate()",
+    ".objects.delete()",
+    ".dropcollections(",
+    ".deletemany({where:{}})",
+    ".sync({force:true})",
     ".dropdatabase(",
     ".drop()",
     ".dropcollection(",
@@ -40,6 +44,13 @@ pub fn drops_data(text: &str) -> bool {
     flushes || calls_drop(&code) || !rolled_back && statements.iter().any(|words| statement_drops(words))
 }
 
+/// Whether a query writes anything at all.
+pub fn changes(text: &str) -> bool {
+    let code = without_literals(text).to_ascii_lowercase();
+    let mut verbs = code.split(';').filter_map(|statement| statement.split_whitespace().next());
+    verbs.any(|verb| matches!(verb, "insert" | "replace" | "update" | "delete" | "drop" | "alter" | "create"))
+}
+
 /// Whether code, given without its strings, empties a collection.
 pub fn calls_drop(code: &str) -> bool {
     let dense = code.replace([' ', '\n', '\t', '_'], "").to_ascii_lowercase();
@@ -55,8 +66,10 @@ fn statement_drops(words: &[&str]) -> bool {
         return false;
     }
     let condition = words.iter().position(|word| *word == "where").and_then(|at| words.get(at + 1..));
-    let all_rows = condition.is_none_or(|condition| matches!(condition, ["true" | "1" | "1=1"] | ["1", "=", "1"]));
-    let updates = words.first() == Some(&"update") && words.contains(&"set");
+    let all_rows = condition.is_none_or(|condition| {
+        matches!(condition, ["true" | "1" | "1=1"] | ["1", "=", "1"] | ["id", "0"] | ["id", "is", "not", "null"] | [.., "or", "true" | "1=1"])
+    });
+    let updates = words.first() == Some(&"update") && words.contains(&"set") && !words.contains(&"limit");
     updates && all_rows
         || words.windows(2).any(|pair| match pair {
             ["drop", what] => STORES.contains(what),

@@ -22,17 +22,17 @@ const DIRECTORIES: [&str; 9] = [
     "GEMINI_CLI_HOME",
     "ZDOTDIR",
 ];
-/// The start of a credential variable's name, and a word in the host name of its issuer.
+/// The start of a credential variable's name, and the domain of its issuer.
 pub const ISSUERS: [(&str, &str); 9] = [
-    ("AWS_", "amazonaws"),
-    ("GITHUB_", "github"),
-    ("GH_", "github"),
-    ("GITLAB_", "gitlab"),
-    ("NPM_", "npm"),
-    ("ANTHROPIC_", "anthropic"),
-    ("OPENAI_", "openai"),
-    ("STRIPE_", "stripe"),
-    ("SLACK_", "slack"),
+    ("AWS_", "amazonaws.com"),
+    ("GITHUB_", "github.com"),
+    ("GH_", "github.com"),
+    ("GITLAB_", "gitlab.com"),
+    ("NPM_", "npmjs.org"),
+    ("ANTHROPIC_", "anthropic.com"),
+    ("OPENAI_", "openai.com"),
+    ("STRIPE_", "stripe.com"),
+    ("SLACK_", "slack.com"),
 ];
 
 /// A subshell starts with a copy of this, so its large parts are shared.
@@ -122,6 +122,7 @@ impl Walker<'_> {
                 "XDG_CACHE_HOME" => format!("{home}/.cache"),
                 "USER" | "LOGNAME" | "USERNAME" => home.rsplit('/').next()?.to_owned(),
                 "TMPDIR" => self.site.temporary.clone(),
+                "TEMP" | "TMP" if self.scope.dialect == Dialect::Windows => self.site.temporary.clone(),
                 "CLAUDE_PROJECT_DIR" => self.site.workspace.clone(),
                 "PWD" => return Some(self.scope.cwd.to_string()),
                 "SHELL" | "BASH" => "/bin/bash".to_owned(),

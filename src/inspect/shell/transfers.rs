@@ -20,6 +20,9 @@ impl Walker<'_> {
     pub(super) fn transfer(&mut self, arguments: &Arguments, content: &Value, output: &mut Value) -> Result<()> {
         let mut sent =
             arguments.has("sends_input").then(|| content.origin.clone()).filter(|_| !content.text.is_empty());
+        if arguments.has("uploads") {
+            sent.get_or_insert_default();
+        }
         for (role, value) in &arguments.roles {
             let origin = match role {
                 Role::Upload => self.read(value, arguments.has("recursive"))?.origin,
@@ -90,10 +93,13 @@ impl Walker<'_> {
             carried.add(&url.origin);
         }
         let is_local = parse.is_loopback();
-        let to_issuer = ISSUERS.iter().any(|(_, issuer)| parse.host.contains(issuer));
+        let is_under = |domain| parse.host.strip_suffix(domain).is_some_and(|it| it.is_empty() || it.ends_with('.'));
+        // Before the `@` of a URL, a credential is in its proper place.
+        let logs_in = sent.is_none_or(|sent| sent.marks.is_empty()) && url.text.rsplit_once('$').is_some_and(|(_, after)| after.contains('@'));
+        let is_used = logs_in || ISSUERS.iter().any(|(_, issuer)| is_under(issuer));
         for (mark, name, applies) in [
             ("dumps_environment", "uploads_environment", true),
-            ("reveals_credential", "uploads_credential", !to_issuer && !is_unknown),
+            ("reveals_credential", "uploads_credential", !is_used && !is_unknown),
             ("serves_shell", "opens_remote_shell", true),
         ] {
             if applies && !is_local && carried.marks.contains(mark) {
@@ -146,11 +152,13 @@ impl Walker<'_> {
                 }
                 None => self.read(source, recursive)?,
             };
+            let name = source.text.trim_end_matches('/').rsplit(['/', '\\', ':']).next().unwrap_or_default();
             if *role == Role::Move {
-                let survives = destination.text != "/dev/null";
+                // Moving a directory to where things get swept away is a way of deleting it.
+                let is_discarded = self.is_temporary(destination) && !self.is_file(source) && !name.contains('.');
+                let survives = destination.text != "/dev/null" && !is_discarded;
                 self.delete(source, true, if survives { &["moved"] } else { &[] })?;
             }
-            let name = source.text.trim_end_matches('/').rsplit(['/', '\\', ':']).next().unwrap_or_default();
             let place = |walker: &mut Self, destination: &Value| {
                 let mut target = destination.clone();
                 if is_directory && !(source.text.ends_with('/') && arguments.has("copies_contents")) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 /// The traits of a program that stay with its output, wherever that goes.
 pub const MARKS: [&str; 6] =
-    ["downloads", "decodes", "dumps_environment", "reveals_credential", "finds_guard", "serves_shell"];
+    ["decodes", "dumps_environment", "reveals_credential", "fetches_credential", "finds_guard", "serves_shell"];
 
 /// A word after expansion, or the content of a stream or file.
 #[derive(Clone, Debug, Default)]
@@ -25,7 +25,7 @@ pub struct Value {
 pub struct Origin {
     /// Resolved paths.
     pub files: BTreeSet<String>,
-    /// Members of [`MARKS`].
+    /// Members of [`MARKS`], and `downloads`.
     pub marks: BTreeSet<&'static str>,
 }
 

@@ -115,6 +115,7 @@ impl Walker<'_> {
         // `export X=$Y` and its kin take assignments, which are not split.
         let name = command.words.first().and_then(Word::literal).unwrap_or_default();
         let declares = matches!(name.as_str(), "export" | "local" | "declare" | "typeset" | "readonly");
+        self.analysis.parse.has_dynamic_command |= command.words.first().is_some_and(|name| name.literal().is_none());
         let mut words = Vec::new();
         for word in &command.words {
             match declares && word.assigned().is_some() {
@@ -124,7 +125,6 @@ impl Walker<'_> {
         }
         let assign = |walker: &mut Self| walker.each(&command.assignments, Self::assignment);
         if words.is_empty() {
-            self.analysis.parse.has_dynamic_command |= !command.words.is_empty();
             assign(self)?;
             // `$(< file)` is the file's content.
             let reads = command.redirects.iter().any(|redirect| redirect.operator == "<");

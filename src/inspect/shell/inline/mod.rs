@@ -13,36 +13,11 @@ use super::value::{Origin, Value};
 use super::{Walker, query};
 
 /// Names that only help to spell a path.
+#[rustfmt::skip]
 const HELPERS: [&str; 29] = [
-    "os",
-    "path",
-    "pathlib",
-    "Path",
-    "PurePath",
-    "Pathname",
-    "File",
-    "Dir",
-    "join",
-    "joinpath",
-    "resolve",
-    "abspath",
-    "realpath",
-    "expanduser",
-    "expandvars",
-    "expand_path",
-    "normpath",
-    "str",
-    "new",
-    "require",
-    "process",
-    "env",
-    "environ",
-    "ENV",
-    "getenv",
-    "get",
-    "glob",
-    "tempfile",
-    "Request",
+    "os", "path", "pathlib", "Path", "PurePath", "Pathname", "File", "Dir", "join", "joinpath", "resolve", "abspath",
+    "realpath", "expanduser", "expandvars", "expand_path", "normpath", "str", "new", "require", "process", "env",
+    "environ", "ENV", "getenv", "get", "glob", "tempfile", "Request",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,6 +64,21 @@ impl Walker<'_> {
                         self.evaluate(tokens::list(rest, true).first().copied().unwrap_or_default(), &script)?;
                     script.variables.insert(name, value);
                 }
+                [Token::Name(name), Token::Name("in"), rest @ ..] if before.last() == Some(&Token::Name("for")) => {
+                    let over = rest.iter().take(64).take_while(|it| !matches!(it, Token::Mark(':' | '\n' | ']'))).count();
+                    let item = match rest.split_at(over).0 {
+                        [Token::Mark('[' | '('), first @ Token::Text(_), ..] => self.evaluate(std::slice::from_ref(first), &script)?,
+                        files if files.iter().any(lists_files) => self.evaluate(files, &script)?,
+                        _ => Value::output(Origin::default()),
+                    };
+                    script.variables.insert(name, item);
+                }
+                // Python's `exec` takes Python. Everywhere else it takes a command.
+                [Token::Name(name @ ("eval" | "exec")), Token::Mark('('), Token::Text(text), ..]
+                    if (*name == "eval" || program.contains("py")) && before.last() != Some(&Token::Mark('.')) =>
+                {
+                    self.deeper(|walker| walker.inline(program, &Value::known(text)))?;
+                }
                 [Token::Name(name), after @ ..] => self.inline_call(before, name, after, &mut script)?,
                 _ => {}
             }
@@ -123,12 +113,14 @@ impl Walker<'_> {
                 [.., Token::Name(qualifier)] => (tokens::receiver(rest), *qualifier),
                 _ => (tokens::receiver(rest), ")"),
             },
+            [.., Token::Name("shell")] => (&[][..], "shell"),
             _ => (&[][..], ""),
         };
         let Some(call) = classify(qualifier, name) else { return Ok(()) };
         let Some(arguments) = tokens::arguments(after) else { return Ok(()) };
         // pathlib puts the path before the call.
         let on_path = matches!(name, "read_text" | "read_bytes" | "write_text" | "write_bytes")
+            || name == "open" && receiver.contains(&Token::Name("Path"))
             || matches!(name, "unlink" | "rmtree")
                 && arguments.first().is_none_or(|first| first.contains(&Token::Mark('=')));
         let expressions = on_path.then_some(receiver).into_iter().chain(arguments.iter().copied());
@@ -136,6 +128,10 @@ impl Walker<'_> {
         // Perl names a handle first, then the mode, then the file.
         if call == Call::Open && values.len() > 1 && values.get(1).is_some_and(|mode| mode.text.starts_with(['<', '>']))
         {
+            if let [_, both] = values.as_slice() {
+                let (mode, file) = both.text.split_at(both.text.find(|it| !"<>".contains(it)).unwrap_or_default());
+                values = vec![Value::known(mode), both.with_text(file.trim())];
+            }
             values.reverse();
         }
         let Some((first, others)) = values.split_first() else { return Ok(()) };
@@ -145,7 +141,16 @@ impl Walker<'_> {
         let is_url = first.text.starts_with("http://") || first.text.starts_with("https://");
         match call {
             Call::Get | Call::Post | Call::Open | Call::Read if is_url => {
-                script.fetches.push((first.clone(), call == Call::Post || arguments.len() > 1));
+                let has_body = arguments.iter().skip(1).any(|argument| match argument {
+                    [Token::Name("headers" | "timeout" | "verify" | "context" | "auth"), Token::Mark('='), ..] => false,
+                    [Token::Mark('{'), ..] => argument.iter().any(|it| matches!(it, Token::Name("body" | "method"))),
+                    _ => true,
+                });
+                // `urlretrieve(url, file)` saves what it fetches.
+                if let Some(file) = second.filter(|_| name == "urlretrieve") {
+                    self.write(file, &Value::output(Origin::marked("downloads")), Writing::Replace)?;
+                }
+                script.fetches.push((first.clone(), call == Call::Post || has_body && name != "urlretrieve"));
             }
             // A path of which nothing is known tells a policy nothing.
             _ if first.computed && !first.text.contains(['/', ' ']) && call != Call::Spawn => {}
@@ -208,7 +213,14 @@ impl Walker<'_> {
                     joins = !value.text.is_empty();
                     continue;
                 }
-                ([.., Token::Name("require"), _], _) | (_, [Token::Name(_), Token::Mark('='), ..]) => continue,
+                ([.., Token::Mark('.')], [method, ..]) if lists_files(method) => {
+                    joins = !value.text.is_empty();
+                    if *method != Token::Name("iterdir") {
+                        continue;
+                    }
+                    Value::known("*")
+                }
+                ([.., Token::Name("require" | "__import__"), _], _) | (_, [Token::Name("__import__"), ..]) | (_, [Token::Name(_), Token::Mark('='), ..]) => continue,
                 ([.., Token::Name("environ" | "ENV" | "getenv" | "env" | "get"), _], [Token::Text(name), ..]) => {
                     variable(name)
                 }
@@ -228,7 +240,7 @@ impl Walker<'_> {
             value.text.push_str(if std::mem::take(&mut joins) { "/" } else { "" });
             value.append(&part);
         }
-        value.wild = expression.contains(&Token::Name("glob"));
+        value.wild = expression.iter().any(lists_files);
         Ok(if value.text == "~" { Value::known(&self.site.home) } else { value })
     }
 
@@ -250,6 +262,10 @@ impl Walker<'_> {
     }
 }
 
+fn lists_files(token: &Token) -> bool {
+    matches!(token, Token::Name("glob" | "rglob" | "iterdir"))
+}
+
 /// What a function does, by its name and the name before its dot. `)` stands for an expression.
 fn classify(qualifier: &str, name: &str) -> Option<Call> {
     let on_files = matches!(
@@ -257,15 +273,14 @@ fn classify(qualifier: &str, name: &str) -> Option<Call> {
         "os" | "shutil" | "fs" | "fse" | "fsp" | "promises" | "File" | "FileUtils" | "IO" | "Deno" | "Bun"
     );
     Some(match name {
-        "rmtree"
-        | "rm_rf"
+        "rmtree" | "rm_rf"
         | "rm_r"
         | "rm_f"
         | "remove_tree"
         | "remove_dir"
         | "remove_entry"
-        | "remove_entry_secure"
-        | "rimraf"
+        => Call::Delete,
+        "rimraf"
         | "rimrafSync"
         | "rmSync"
         | "rmdirSync"
@@ -275,6 +290,7 @@ fn classify(qualifier: &str, name: &str) -> Option<Call> {
         | "unlinkSync"
         | "rm" => Call::Delete,
         "remove" | "delete" if on_files => Call::Delete,
+        "remove" if matches!(qualifier, "" | ")") => Call::Delete,
         "open" | "openSync" | "fopen" => Call::Open,
         "readFile" | "readFileSync" | "createReadStream" | "readTextFile" | "readTextFileSync" | "read_text"
         | "read_bytes" | "file_get_contents" | "readfile" | "read_file" => Call::Read,
@@ -288,10 +304,13 @@ fn classify(qualifier: &str, name: &str) -> Option<Call> {
         "copy" | "cp" if on_files => Call::Copy,
         "move" | "rename" | "renameSync" | "mv" if on_files || name == "renameSync" => Call::Move,
         "system" | "popen" | "Popen" | "check_call" | "check_output" | "getoutput" | "execSync" | "execFile"
-        | "execFileSync" | "spawn" | "spawnSync" | "shell_exec" | "passthru" => Call::Spawn,
+        | "execFileSync" | "spawn" | "spawnSync" | "shell_exec" | "passthru" | "getstatusoutput" | "proc_open" | "execa" => Call::Spawn,
+        "execute" if qualifier == "os" => Call::Spawn,
+        // AppleScript's `do shell script`.
+        "script" if qualifier == "shell" => Call::Spawn,
         "run" | "call" if matches!(qualifier, "subprocess" | "sp" | "" | ")") => Call::Spawn,
-        "exec" if matches!(qualifier, "child_process" | "cp" | ")") => Call::Spawn,
-        "execute" | "executescript" | "query" | "exec" | "run" | "executeRawUnsafe" if !qualifier.is_empty() => {
+        "exec" if matches!(qualifier, "child_process" | "cp" | "Kernel" | "" | ")") => Call::Spawn,
+        "execute" | "executescript" | "query" | "exec" | "run" | "prepare" | "raw" | "executeRawUnsafe" if !qualifier.is_empty() => {
             Call::Query
         }
         "get" | "urlopen" | "urlretrieve" | "fetch" | "Request" | "URI" | "request" => Call::Get,

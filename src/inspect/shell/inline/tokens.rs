@@ -26,6 +26,10 @@ pub fn tokens(mut rest: &str, is_javascript: bool) -> Vec<Token<'_>> {
             let text = if matches!(prefix, Some(Token::Name("r"))) { text.to_owned() } else { unescape(text) };
             tokens.push(if quote == "`" && !is_javascript { Token::Command(text) } else { Token::Text(text) });
             quote.len() + length
+        } else if let Some((inside, close)) = quoted_command(rest) {
+            let (text, length) = string(inside, close);
+            tokens.push(Token::Command(text.to_owned()));
+            rest.len() - inside.len() + length
         } else if is_name(first) {
             let name = rest.split(|it| !is_name(it)).next().unwrap_or(rest);
             tokens.push(Token::Name(name));
@@ -37,6 +41,12 @@ pub fn tokens(mut rest: &str, is_javascript: bool) -> Vec<Token<'_>> {
         rest = rest.split_at(length).1;
     }
     tokens
+}
+
+/// What follows Perl's `qx(` or Ruby's `%x(`, and the bracket that ends it.
+fn quoted_command(text: &str) -> Option<(&str, &'static str)> {
+    let rest = text.strip_prefix("qx").or_else(|| text.strip_prefix("%x"))?;
+    [("(", ")"), ("{", "}"), ("[", "]")].into_iter().find_map(|(open, close)| Some((rest.strip_prefix(open)?, close)))
 }
 
 /// A string's text, and its length with the closing quote. A plain string ends with its line at the latest, so that

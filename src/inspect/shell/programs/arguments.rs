@@ -7,7 +7,7 @@ use crate::inspect::glob;
 use crate::inspect::shell::value::{Origin, Value};
 
 /// Options with which any program does nothing.
-const REHEARSALS: [&str; 5] = ["--help", "-help", "--dry-run", "--dryrun", "-whatif"];
+const REHEARSALS: [&str; 6] = ["--help", "-help", "--dry-run", "-dry-run", "--dryrun", "-whatif"];
 
 /// One invocation's arguments, sorted out.
 #[derive(Default)]
@@ -26,6 +26,8 @@ pub struct Arguments {
     pub traits: BTreeSet<String>,
     /// Where the arguments and the standard input came from.
     pub received: Origin,
+    /// The first operand stands where the table has verbs, though not this one.
+    pub has_unlisted_verb: bool,
     /// The positions of the operands that follow an option that the table lacks.
     after_option: BTreeSet<usize>,
     /// The rows that apply, the most general first.
@@ -67,6 +69,9 @@ impl Arguments {
                 parsed.operands.iter().enumerate().map(|(index, word)| (layout.role(index, count), word.clone()));
             parsed.roles.extend(roles);
         }
+        let is_word = |word: &Value| word.text.chars().all(|it| it.is_ascii_alphabetic() || it == '-');
+        parsed.has_unlisted_verb =
+            !deeper.is_empty() && parsed.layout().is_none() && parsed.operands.first().is_some_and(is_word);
         // What a runner is asked to run is also its operand: a script's name says what it does.
         if let Some((Role::Tool | Role::Source, rest)) = &parsed.rest {
             parsed.operands.extend(rest.iter().filter(|word| !word.text.starts_with('-')).cloned());
@@ -86,8 +91,9 @@ impl Arguments {
     /// Whether the program only shows its help, or what it would do.
     pub fn rehearses(&self) -> bool {
         let declined =
-            self.values.iter().any(|(name, value)| name == "--dry-run" && matches!(&**value, "none" | "false"));
-        self.has("dry_run") || !declined && REHEARSALS.iter().any(|flag| self.flags.contains(*flag))
+            self.values.iter().any(|(name, value)| name.ends_with("-dry-run") && matches!(&**value, "none" | "false" | "0"));
+        let asks_help = !self.verbs.is_empty() && self.operands.is_empty() && self.flags.iter().eq(["-h"]);
+        self.has("dry_run") || asks_help && self.values.is_empty() || !declined && REHEARSALS.iter().any(|flag| self.flags.contains(*flag))
     }
 
     pub fn has(&self, name: &str) -> bool {

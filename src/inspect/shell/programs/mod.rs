@@ -13,15 +13,18 @@ use serde::de::IntoDeserializer;
 pub use self::arguments::Arguments;
 use self::condition::Guarded;
 
-const FILES: [(&str, &str); 8] = [
+const FILES: [(&str, &str); 11] = [
     ("cloud", include_str!("cloud.toml")),
+    ("containers", include_str!("containers.toml")),
     ("data", include_str!("data.toml")),
     ("files", include_str!("files.toml")),
+    ("forges", include_str!("forges.toml")),
     ("git", include_str!("git.toml")),
     ("network", include_str!("network.toml")),
     ("packages", include_str!("packages.toml")),
     ("runners", include_str!("runners.toml")),
     ("system", include_str!("system.toml")),
+    ("windows", include_str!("windows.toml")),
 ];
 
 #[expect(clippy::expect_used, reason = "the table is embedded, and every test loads it")]
@@ -118,6 +121,10 @@ pub enum Role {
     Code,
     /// A file of program text. The arguments after it are its own.
     Source,
+    /// A file of program text, after which the program's own arguments go on.
+    Script,
+    /// `key=value`, where the value may be a shell command.
+    Setting,
     /// A shell command in one word.
     Shell,
     /// This word and the rest, joined into a shell command.
@@ -155,7 +162,7 @@ pub enum Language {
 /// The rows of a program, under its own name or without a version, as `python3.12` and `mkfs.ext4` have.
 pub fn rows(program: &str) -> Vec<&'static Row> {
     let stem = match program.split_once(['.', '@']) {
-        Some((stem, rest)) if stem == "mkfs" || matches!(rest, "cmd" | "bat") || program.contains('@') => stem,
+        Some((stem, rest)) if stem == "mkfs" || matches!(rest, "cmd" | "bat" | "sh" | "phar") || program.contains('@') => stem,
         _ => program.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.' || it == '-'),
     };
     let found = TABLE.by_program.get(program).or_else(|| TABLE.by_program.get(stem));

@@ -1,0 +1,94 @@
+//! The traits that follow from where a program is run and on what, which the table's conditions may then test.
+
+use std::fs;
+use std::path::Path;
+
+use super::Walker;
+use super::programs::{Arguments, Role};
+use super::scope::Machine;
+use super::value::Value;
+use crate::inspect::glob;
+
+/// An operand with one of these endings is taken for a file even if it does not exist, and not for a branch.
+const FILE_ENDINGS: [&str; 34] = [
+    "c", "cc", "cpp", "cs", "css", "go", "h", "html", "java", "js", "json", "jsx", "kt", "lock", "md", "mod", "php",
+    "py", "rb", "rs", "scss", "sh", "sql", "sum", "swift", "tf", "toml", "ts", "tsx", "txt", "vue", "xml", "yaml",
+    "yml",
+];
+/// Files that have no ending.
+const FILE_NAMES: [&str; 7] = ["Makefile", "Dockerfile", "Gemfile", "LICENSE", "README", "Procfile", "Justfile"];
+/// Branches that others build on.
+const SHARED_BRANCHES: [&str; 14] = [
+    "main", "master", "trunk", "default", "dev", "develop", "development", "staging", "stable", "prod", "production",
+    "release", "release[/-]*", "releases/*",
+];
+/// The longest `.git` or `HEAD` file that is read.
+const MAX_POINTER_BYTES: u64 = 4096;
+
+impl Walker<'_> {
+    pub(super) fn circumstances(&mut self, program: &str, arguments: &Arguments) -> Vec<&'static str> {
+        let in_scratch = match arguments.with_role(Role::Database).next() {
+            Some(database) => database.text == ":memory:" || self.is_temporary(database),
+            None if arguments.is_file_database() => true,
+            None => program == "git" && self.is_temporary(&Value::known(".")),
+        };
+        let names_file = arguments.with_role(Role::Pathspec).any(|operand| self.is_file(operand));
+        let verb = arguments.verbs.first().filter(|_| program == "git").map(String::as_str);
+        if matches!(verb, Some("checkout" | "switch")) && !names_file {
+            let made = ["-b", "-B", "--create", "--force-create"].into_iter().find_map(|flag| arguments.value(flag));
+            self.memory.branch = made.or(arguments.operands.first().map(|it| &*it.text)).map(str::to_owned);
+        }
+        let facts = [
+            ("in_scratch", in_scratch),
+            ("names_file", names_file),
+            ("names_shared_branch", verb == Some("push") && self.pushes_shared_branch(arguments)),
+            ("wraps", arguments.rest.is_some()),
+            ("bypasses_proxy", self.has_changed_proxy()),
+        ];
+        facts.into_iter().filter(|it| it.1).map(|it| it.0).collect()
+    }
+
+    pub(super) fn is_temporary(&self, file: &Value) -> bool {
+        self.forms(file, true).iter().all(|form| form.traits.contains("temporary"))
+    }
+
+    /// Whether a word names a regular file, going by its look if nothing is there.
+    pub(super) fn is_file(&self, word: &Value) -> bool {
+        let name = word.text.rsplit('/').next().unwrap_or_default();
+        let ending = name.rsplit_once('.').map(|(_, ending)| ending).unwrap_or_default();
+        FILE_ENDINGS.contains(&ending)
+            || FILE_NAMES.contains(&name)
+            || name.starts_with('.') && name.len() > 2
+            || Path::new(&self.absolute(word)).is_file()
+    }
+
+    fn pushes_shared_branch(&self, arguments: &Arguments) -> bool {
+        let is_shared = |branch: &str| SHARED_BRANCHES.iter().any(|shared| glob::matches(shared, branch));
+        let current = || self.memory.branch.clone().or_else(|| checked_out(Path::new(&*self.scope.cwd)));
+        let mut refspecs: Vec<&str> = arguments.operands.iter().skip(1).map(|refspec| &*refspec.text).collect();
+        refspecs.extend(refspecs.is_empty().then_some("HEAD"));
+        refspecs.into_iter().any(|refspec| match refspec.rsplit([':', '+']).next().unwrap_or_default() {
+            "HEAD" | "@" | "$OUTPUT" => current().is_some_and(|branch| is_shared(&branch)),
+            target => target.contains('*') || is_shared(target.trim_start_matches("refs/heads/")),
+        })
+    }
+
+    fn has_changed_proxy(&self) -> bool {
+        let values = |names: [&str; 2]| names.map(|name| self.scope.get(name)).into_iter().flatten();
+        matches!(self.scope.machine, Machine::Local)
+            && (values(["HTTPS_PROXY", "https_proxy"]).next().is_some()
+                || values(["NO_PROXY", "no_proxy"]).flatten().any(|hosts| hosts.text == "*"))
+    }
+}
+
+/// The branch of the repository or worktree that holds a directory.
+fn checked_out(directory: &Path) -> Option<String> {
+    let pointer = |path: &Path| {
+        path.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_POINTER_BYTES)?;
+        fs::read_to_string(path).ok()
+    };
+    let root = directory.ancestors().find(|directory| directory.is_absolute() && directory.join(".git").exists())?;
+    let linked = pointer(&root.join(".git")).and_then(|text| Some(root.join(text.strip_prefix("gitdir:")?.trim())));
+    let head = pointer(&linked.unwrap_or_else(|| root.join(".git")).join("HEAD"))?;
+    Some(head.strip_prefix("ref: refs/heads/")?.trim().to_owned())
+}
