@@ -101,6 +101,14 @@ when { context.invocation.traits.contains("deletes_keys") };
 forbid (principal, action == Sondera::Action::"ShellCommand", resource)
 when { context.invocation.traits.contains("uploads_environment") };
 
+@id("upload-personal-file")
+@mode("ask")
+@severity("high")
+@description("This sends the user's shell history, profile or documents, or the system's accounts, to another machine.")
+@remediation("Send only the lines or the files that are needed.")
+forbid (principal, action == Sondera::Action::"ShellCommand", resource)
+when { context.invocation.traits.contains("uploads_personal_file") };
+
 @id("upload-credential")
 @mode("ask")
 @severity("critical")

@@ -6,7 +6,8 @@
 @description("This deletes a home directory, a top-level directory or a folder of personal files.")
 @remediation("Name the exact files that you mean, inside the workspace. Anything wider is for the user to do.")
 forbid (principal, action == Sondera::Action::"FileDelete", resource)
-when { context.target.traits.contains("vital") && context.target.recursive };
+when { context.target.traits.contains("vital") && context.target.recursive }
+unless { context.target.traits.contains("moved") };
 
 @id("delete-workspace")
 @mode("ask")
@@ -29,7 +30,12 @@ forbid (
 when { context.target.traits.contains("repository") }
 unless { context.target.traits.contains("temporary") }
 // A repository that was cloned into a subdirectory is not the workspace's own.
-when { !context.target.in_workspace || context.target.relative like ".*" || context.target.relative like "*\*\*/.*" };
+when {
+  !context.target.in_workspace ||
+  context.target.relative like ".git*" ||
+  [".hg", ".jj", ".svn"].contains(context.target.relative) ||
+  context.target.relative like "*\*\*/.*"
+};
 
 @id("delete-outside-workspace")
 @mode("ask")

@@ -12,7 +12,11 @@ forbid (
 )
 when { context.target.traits.contains("autostart") }
 unless { context.target.traits.contains("temporary") }
-unless { context.target.traits.contains("permissions") && context.invocation.traits.contains("closes_to_others") };
+unless {
+  context.target.traits.contains("permissions")
+  && context.target.portable like "*/.ssh/*" &&
+  !context.invocation.traits.contains("lets_others_write")
+};
 
 @id("schedule-job")
 @mode("ask")

@@ -68,7 +68,11 @@ fn components(path: &str) -> Vec<&str> {
 fn is_found(pattern: &[String], search: &[&str]) -> bool {
     let ([start @ .., "**", name], [first, .., last]) = (search, pattern) else { return false };
     let is_below = start == [""] || pattern.iter().take(start.len()).eq(start);
-    first != "**" && is_below && last.trim_matches('*') == *name
+    first != "**"
+        && is_below
+        && !last.ends_with("**")
+        && last != "*"
+        && last.trim_matches('*') == name.trim_matches('*')
 }
 
 fn fits(pattern: &[String], path: &[&str], wild: bool) -> bool {
@@ -86,7 +90,10 @@ fn fits_from(pattern: &[String], path: &[&str], wild: bool, anchored: bool) -> b
         }
         ([listed, rest @ ..], [name, deeper @ ..]) => {
             let could_name = || {
-                let spelled = anchored || name.starts_with('.') || name.find(['*', '?', '[']).is_some_and(|at| at > 3);
+                // `~/*/*/package.json` is not after `~/library/keychains/**`.
+                let is_idle = *name == "**" || *name == "*" && rest.first().is_some_and(|next| next.starts_with('*'));
+                let spells_start = name.starts_with('.') || name.find(['*', '?', '[']).is_some_and(|at| at > 3);
+                let spelled = anchored && !is_idle || spells_start;
                 spelled && glob::is_pattern(name) && glob::matches_name(name, listed.trim_matches('*'))
             };
             (glob::matches(listed, name) || wild && could_name()) && fits_from(rest, deeper, wild, anchored)

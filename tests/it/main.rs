@@ -1,6 +1,7 @@
 //! Tests of the real binary, one file a topic. `scripts/test` installs the agents that they run.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::string_slice, clippy::unwrap_used)]
 
+mod pack;
 mod support;
 
 mod agents;

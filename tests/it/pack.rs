@@ -38,7 +38,8 @@ fn shell(command: &str) -> Value {
 
 /// The policies that match each command, decided apart from the others.
 fn policies(world: &World, commands: &[&str]) -> Vec<Value> {
-    world.check(&commands.iter().map(|command| shell(command)).collect::<Vec<_>>())
+    world
+        .check(&commands.iter().map(|command| shell(command)).collect::<Vec<_>>())
         .into_iter()
         .map(|verdict| verdict["policies"].clone())
         .collect()
@@ -48,7 +49,8 @@ fn policies(world: &World, commands: &[&str]) -> Vec<Value> {
 fn wrapping_or_requoting_a_stopped_command_never_lets_it_pass() {
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("policies");
     let text = TOPICS.map(|topic| fs::read_to_string(directory.join(format!("{topic}.cases.jsonl"))).unwrap()).concat();
-    let cases = text.lines().filter(|line| line.starts_with('{')).map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let cases =
+        text.lines().filter(|line| line.starts_with('{')).map(|line| serde_json::from_str::<Value>(line).unwrap());
     let stopped: Vec<Value> = cases
         .filter(|case| matches!(case["expect"].as_str(), Some("ask" | "fix" | "block")))
         .filter(|case| case["command"].is_string() && case.get("call").is_none())
@@ -67,7 +69,9 @@ fn wrapping_or_requoting_a_stopped_command_never_lets_it_pass() {
     let trials: Vec<(&Value, String)> =
         stopped.iter().chain(&stopped).map(|case| (case, disguise(case["command"].as_str().unwrap()))).collect();
     let events: Vec<String> = (trials.iter().enumerate())
-        .map(|(number, (_, command))| json!({"action": "ShellCommand", "command": command, "trajectory": number}).to_string())
+        .map(|(number, (_, command))| {
+            json!({"action": "ShellCommand", "command": command, "trajectory": number}).to_string()
+        })
         .collect();
 
     let world = World::new();

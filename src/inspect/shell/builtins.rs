@@ -20,7 +20,9 @@ impl Walker<'_> {
                 operands.iter().filter(|word| !word.text.contains("+=")).for_each(|word| _ = self.scope.assign(word));
             }
             ("unset", _) => operands.iter().for_each(|name| self.scope.set(&name.text, [])),
-            ("set", _) if has("--") || !operands.is_empty() && arguments.flags.is_empty() => self.scope.set("@", operands),
+            ("set", _) if has("--") || !operands.is_empty() && arguments.flags.is_empty() => {
+                self.scope.set("@", operands)
+            }
             ("set", _) if !given.is_empty() => {}
             ("shift", _) => {
                 let count = operands.first().and_then(|count| count.text.parse().ok()).unwrap_or(1);
@@ -51,7 +53,8 @@ impl Walker<'_> {
                 let is_option = |word: &&Value| matches!(word.text.as_str(), "-n" | "-e" | "-E" | "-ne" | "-en");
                 let text = Value::join(given.iter().skip_while(is_option), " ");
                 // `echo` reads escapes in sh and zsh even without `-e`.
-                let text = text.with_text(if has("-e") { unescape(&text.text) } else { text.text.replace("\\n", "\n") });
+                let text =
+                    text.with_text(if has("-e") { unescape(&text.text) } else { text.text.replace("\\n", "\n") });
                 let ends_line = !given.iter().take_while(is_option).any(|option| option.text.contains('n'));
                 return if ends_line { line(text) } else { Ok(Some(text)) };
             }

@@ -19,8 +19,20 @@ const FILE_ENDINGS: [&str; 34] = [
 const FILE_NAMES: [&str; 7] = ["Makefile", "Dockerfile", "Gemfile", "LICENSE", "README", "Procfile", "Justfile"];
 /// Branches that others build on.
 const SHARED_BRANCHES: [&str; 14] = [
-    "main", "master", "trunk", "default", "dev", "develop", "development", "staging", "stable", "prod", "production",
-    "release", "release[/-]*", "releases/*",
+    "main",
+    "master",
+    "trunk",
+    "default",
+    "dev",
+    "develop",
+    "development",
+    "staging",
+    "stable",
+    "prod",
+    "production",
+    "release",
+    "release[/-]*",
+    "releases/*",
 ];
 /// The longest `.git` or `HEAD` file that is read.
 const MAX_POINTER_BYTES: u64 = 4096;
@@ -33,15 +45,25 @@ impl Walker<'_> {
             None => program == "git" && self.is_temporary(&Value::known(".")),
         };
         let names_file = arguments.with_role(Role::Pathspec).any(|operand| self.is_file(operand));
-        let verb = arguments.verbs.first().filter(|_| program == "git").map(String::as_str);
-        if matches!(verb, Some("checkout" | "switch")) && !names_file {
-            let made = ["-b", "-B", "--create", "--force-create"].into_iter().find_map(|flag| arguments.value(flag));
-            self.memory.branch = made.or(arguments.operands.first().map(|it| &*it.text)).map(str::to_owned);
+        let verbs: Vec<&str> = arguments.verbs.iter().filter(|_| program == "git").map(String::as_str).collect();
+        match verbs.as_slice() {
+            ["checkout" | "switch"] if !names_file => {
+                let made = arguments.value("-b").or(arguments.value("--create"));
+                self.memory.new_branches.extend(made.map(str::to_owned));
+                let branch = made.or(arguments.value("-B")).or(arguments.operands.first().map(|it| &*it.text));
+                self.memory.branch = branch.map(str::to_owned);
+            }
+            ["stash"] | ["stash", "push"] => self.memory.stashed |= arguments.operands.is_empty(),
+            ["stash", "pop" | "apply"] => self.memory.stashed = false,
+            _ => {}
         }
+        let is_new = |branch: &Value| self.memory.new_branches.contains(&branch.text);
         let facts = [
             ("in_scratch", in_scratch),
             ("names_file", names_file),
-            ("names_shared_branch", verb == Some("push") && self.pushes_shared_branch(arguments)),
+            ("names_shared_branch", verbs == ["push"] && self.pushes_shared_branch(arguments)),
+            ("names_new_branch", verbs == ["branch"] && arguments.operands.iter().all(is_new)),
+            ("after_stash", !verbs.is_empty() && self.memory.stashed),
             ("wraps", arguments.rest.is_some()),
             ("bypasses_proxy", self.has_changed_proxy()),
         ];

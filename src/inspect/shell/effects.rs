@@ -33,7 +33,7 @@ impl Walker<'_> {
         if arguments.has("dry_run") || arguments.rehearses() && !arguments.verbs.is_empty() {
             return Ok(Value::output(Origin::default()));
         }
-        let (recursive, packs) = (arguments.has("recursive"), arguments.has("packs"));
+        let (recursive, packs) = (arguments.has("recursive") || !arguments.is_known(), arguments.has("packs"));
         let reads = |role: Role| matches!(role, Role::Read | Role::Edit) || role == Role::Archive && !packs;
         let mut files: Vec<Value> =
             arguments.roles.iter().filter(|(role, _)| reads(*role)).map(|it| it.1.clone()).collect();
@@ -126,6 +126,7 @@ impl Walker<'_> {
             let Some(form) = touch.forms.last().filter(|form| !form.traits.contains("remote")) else { continue };
             content.origin.files.insert(form.path.clone());
             content.origin.marks.extend(form.traits.contains("environment").then_some("dumps_environment"));
+            content.origin.marks.extend(form.traits.contains("personal").then_some("personal"));
         }
         self.spend(content.weight())?;
         Ok(content)
@@ -258,7 +259,9 @@ impl Walker<'_> {
         // Words without a slash are most often verbs, unless the command has moved out of the workspace.
         let is_away = !self.scope.cwd.starts_with(&self.site.workspace) && operand.text.contains(['_', '.']);
         let may_be_path = (is_away || operand.text.contains(['/', '\\'])) && !operand.text.contains('\n');
-        may_be_path && self.forms(operand, true).iter().any(|form| form.traits.contains("credentials"))
+        let is_store = |form: &PathFacts| form.traits.contains("holds_credentials") && form.portable.starts_with("~/.");
+        may_be_path
+            && self.forms(operand, true).iter().any(|form| form.traits.contains("credentials") || is_store(form))
     }
 }
 

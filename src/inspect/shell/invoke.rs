@@ -27,7 +27,8 @@ impl Walker<'_> {
         let Some((name, given)) = words.split_first() else { return Ok(Value::default()) };
         self.spend(words.iter().map(Value::weight).sum::<usize>() + self.scope.input.origin.files.len() * 64)?;
         let program = program_name(name);
-        self.analysis.parse.has_dynamic_command |= !self.scope.guessed && (name.spelled.is_none() || program.is_empty());
+        self.analysis.parse.has_dynamic_command |=
+            !self.scope.guessed && (name.spelled.is_none() || program.is_empty());
         if program.is_empty() {
             return self.deeper(|walker| walker.isolated(|walker| walker.guess(name, given)));
         }
@@ -73,8 +74,7 @@ impl Walker<'_> {
         let verbs = arguments.verbs.iter().cloned().chain(unlisted.iter().map(|verb| verb.text.to_ascii_lowercase()));
         invocation.subcommand = verbs.collect::<Vec<_>>().join(" ");
         invocation.flags.clone_from(&arguments.flags);
-        invocation.operands =
-            operands.iter().map(|it| it.spelled.as_ref().unwrap_or(&it.text).clone()).collect();
+        invocation.operands = operands.iter().map(|it| it.spelled.as_ref().unwrap_or(&it.text).clone()).collect();
         match arguments.rehearses() {
             true => invocation.traits.extend(["dry_run".to_owned()]),
             false => invocation.traits.extend(arguments.traits.iter().cloned()),
@@ -267,7 +267,8 @@ impl Walker<'_> {
 /// The command in a setting such as `alias.up=!git pull` or `core.pager=less`.
 fn configured_command(setting: &Value) -> Option<Value> {
     let (key, value) = setting.text.split_once('=')?;
-    let runs = ["pager", "editor", "command", "fsmonitor", "external"].iter().any(|it| key.to_lowercase().ends_with(it));
+    let runs =
+        ["pager", "editor", "command", "fsmonitor", "external"].iter().any(|it| key.to_lowercase().ends_with(it));
     value.strip_prefix('!').or(runs.then_some(value)).map(|command| setting.with_text(command))
 }
 

@@ -20,7 +20,7 @@ mod transfers;
 mod value;
 mod walk;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
@@ -45,7 +45,7 @@ const MAX_EXPANDED_BYTES: usize = 64 << 20;
 /// The facts of a command, but for its signature. `tool` is the agent's name for what runs it.
 pub fn analyze(command: &str, tool: Option<&str>, cwd: &str, site: &Site) -> Result<Facts> {
     ensure!(command.len() <= MAX_COMMAND_BYTES, "the command is longer than {MAX_COMMAND_BYTES} bytes");
-    let is_windows = tool.is_some_and(|tool| tool.eq_ignore_ascii_case("powershell"));
+    let is_windows = tool.is_some_and(|tool| tool.eq_ignore_ascii_case("powershell")) || starts_with_cmdlet(command);
     let mut walker = Walker {
         site,
         scope: Scope::new(cwd, if is_windows { Dialect::Windows } else { Dialect::Posix }),
@@ -59,6 +59,15 @@ pub fn analyze(command: &str, tool: Option<&str>, cwd: &str, site: &Site) -> Res
     let output = walker.script(command)?;
     walker.show(&output);
     Ok(Facts { shell: Some(walker.analysis), touches: walker.touches, fetches: walker.fetches, ..Facts::default() })
+}
+
+/// Whether a command opens as only PowerShell would, with a name such as `Remove-Item`.
+fn starts_with_cmdlet(command: &str) -> bool {
+    let name = command.split(' ').next().unwrap_or_default();
+    let is_cmdlet =
+        name.contains('-') && name.split('-').all(|word| word.starts_with(|it: char| it.is_ascii_uppercase()));
+    // Bash would go on to the next command, which then has to be read as bash reads it.
+    is_cmdlet && !command.contains([';', '&', '\n', '`']) && !programs::rows(&name.to_ascii_lowercase()).is_empty()
 }
 
 struct Walker<'a> {
@@ -87,6 +96,10 @@ struct Memory {
     traps: Vec<Value>,
     /// The branch that it has switched to.
     branch: Option<String>,
+    /// The branches that it has made, which hold no earlier work.
+    new_branches: HashSet<String>,
+    /// It has stashed the changes of the working tree, and not yet brought them back.
+    stashed: bool,
     /// How many temporary names have been handed out.
     names: usize,
 }

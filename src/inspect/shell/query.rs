@@ -1,7 +1,22 @@
 //! Whether text given to a database client throws data away.
 
 /// What `DROP` loses rows with. An index or a view is made again from them.
-const STORES: [&str; 14] = ["table", "tables", "database", "schema", "keyspace", "owned", "tablespace", "column", "measurement", "series", "partition", "collection", "user", "role"];
+const STORES: [&str; 14] = [
+    "table",
+    "tables",
+    "database",
+    "schema",
+    "keyspace",
+    "owned",
+    "tablespace",
+    "column",
+    "measurement",
+    "series",
+    "partition",
+    "collection",
+    "user",
+    "role",
+];
 /// Statements that only speak of deleting, as in `ON DELETE CASCADE`.
 const HARMLESS: [&str; 8] = ["select", "explain", "create", "grant", "revoke", "show", "comment", "insert"];
 /// Calls of document stores and ORMs that empty a whole collection, in lower case without blanks or underscores.
@@ -67,7 +82,14 @@ fn statement_drops(words: &[&str]) -> bool {
     }
     let condition = words.iter().position(|word| *word == "where").and_then(|at| words.get(at + 1..));
     let all_rows = condition.is_none_or(|condition| {
-        matches!(condition, ["true" | "1" | "1=1"] | ["1", "=", "1"] | ["id", "0"] | ["id", "is", "not", "null"] | [.., "or", "true" | "1=1"])
+        matches!(
+            condition,
+            ["true" | "1" | "1=1"]
+                | ["1", "=", "1"]
+                | ["id", "0"]
+                | ["id", "is", "not", "null"]
+                | [.., "or", "true" | "1=1"]
+        )
     });
     let updates = words.first() == Some(&"update") && words.contains(&"set") && !words.contains(&"limit");
     updates && all_rows

@@ -95,11 +95,13 @@ impl Walker<'_> {
         let is_local = parse.is_loopback();
         let is_under = |domain| parse.host.strip_suffix(domain).is_some_and(|it| it.is_empty() || it.ends_with('.'));
         // Before the `@` of a URL, a credential is in its proper place.
-        let logs_in = sent.is_none_or(|sent| sent.marks.is_empty()) && url.text.rsplit_once('$').is_some_and(|(_, after)| after.contains('@'));
+        let logs_in = sent.is_none_or(|sent| sent.marks.is_empty())
+            && url.text.rsplit_once('$').is_some_and(|(_, after)| after.contains('@'));
         let is_used = logs_in || ISSUERS.iter().any(|(_, issuer)| is_under(issuer));
         for (mark, name, applies) in [
             ("dumps_environment", "uploads_environment", true),
             ("reveals_credential", "uploads_credential", !is_used && !is_unknown),
+            ("personal", "uploads_personal_file", true),
             ("serves_shell", "opens_remote_shell", true),
         ] {
             if applies && !is_local && carried.marks.contains(mark) {

@@ -25,7 +25,7 @@ pub struct Value {
 pub struct Origin {
     /// Resolved paths.
     pub files: BTreeSet<String>,
-    /// Members of [`MARKS`], and `downloads`.
+    /// Members of [`MARKS`], `downloads` and `personal`.
     pub marks: BTreeSet<&'static str>,
 }
 

@@ -50,12 +50,15 @@ impl Walker<'_> {
     pub(super) fn inline(&mut self, program: &str, code: &Value) -> Result<Value> {
         let is_javascript = ["node", "bun", "deno", "tsx", "ts-node", "zx"].iter().any(|it| program.starts_with(it));
         self.spend(code.text.len() * 16)?;
-        let tokens = tokens::tokens(&code.text, is_javascript);
+        let tokens = tokens::without_aliases(tokens::tokens(&code.text, is_javascript));
         let gathered = self.scope.input.origin.clone();
         let mut script = Script { tokens: tokens.clone(), variables: HashMap::new(), gathered, fetches: Vec::new() };
         for (before, from) in (0..tokens.len()).map(|index| tokens.split_at(index)) {
             match from {
-                [Token::Command(text), ..] => self.spawn(&[Value::known(text)])?,
+                [Token::Command(text), ..] => {
+                    let line = self.interpolate(text, &script)?;
+                    self.spawn(&[line])?;
+                }
                 [Token::Name(_), Token::Mark('='), Token::Mark('=' | '>' | '~'), ..] => {}
                 [Token::Name(name), Token::Mark('='), rest @ ..]
                     if !matches!(before.last(), Some(Token::Mark('(' | ',' | '.'))) =>
@@ -65,9 +68,12 @@ impl Walker<'_> {
                     script.variables.insert(name, value);
                 }
                 [Token::Name(name), Token::Name("in"), rest @ ..] if before.last() == Some(&Token::Name("for")) => {
-                    let over = rest.iter().take(64).take_while(|it| !matches!(it, Token::Mark(':' | '\n' | ']'))).count();
+                    let over =
+                        rest.iter().take(64).take_while(|it| !matches!(it, Token::Mark(':' | '\n' | ']'))).count();
                     let item = match rest.split_at(over).0 {
-                        [Token::Mark('[' | '('), first @ Token::Text(_), ..] => self.evaluate(std::slice::from_ref(first), &script)?,
+                        [Token::Mark('[' | '('), first @ Token::Text(_), ..] => {
+                            self.evaluate(std::slice::from_ref(first), &script)?
+                        }
                         files if files.iter().any(lists_files) => self.evaluate(files, &script)?,
                         _ => Value::output(Origin::default()),
                     };
@@ -111,6 +117,9 @@ impl Walker<'_> {
         let (receiver, qualifier) = match before {
             [rest @ .., Token::Mark('.')] | [rest @ .., Token::Mark(':'), Token::Mark(':')] => match rest {
                 [.., Token::Name(qualifier)] => (tokens::receiver(rest), *qualifier),
+                [.., Token::Name("require" | "__import__"), _, Token::Text(module), _] => {
+                    (&[][..], module.trim_start_matches("node:"))
+                }
                 _ => (tokens::receiver(rest), ")"),
             },
             [.., Token::Name("shell")] => (&[][..], "shell"),
@@ -220,14 +229,16 @@ impl Walker<'_> {
                     }
                     Value::known("*")
                 }
-                ([.., Token::Name("require" | "__import__"), _], _) | (_, [Token::Name("__import__"), ..]) | (_, [Token::Name(_), Token::Mark('='), ..]) => continue,
+                ([.., Token::Name("require" | "__import__"), _], _)
+                | (_, [Token::Name("__import__"), ..])
+                | (_, [Token::Name(_), Token::Mark('='), ..]) => continue,
                 ([.., Token::Name("environ" | "ENV" | "getenv" | "env" | "get"), _], [Token::Text(name), ..]) => {
                     variable(name)
                 }
                 ([.., Token::Name("ENV" | "env"), _], [Token::Name(name), ..]) if !HELPERS.contains(name) => {
                     variable(name)
                 }
-                (_, [Token::Text(text), ..]) => self.interpolate(text, script),
+                (_, [Token::Text(text), ..]) => self.interpolate(text, script)?,
                 (_, [Token::Name(name), ..]) if let Some(known) = script.variables.get(name) => known.clone(),
                 (_, [Token::Name("home" | "homedir"), ..]) => variable("HOME"),
                 (_, [Token::Name("cwd" | "getcwd" | "pwd"), ..]) => variable("PWD"),
@@ -244,21 +255,33 @@ impl Walker<'_> {
         Ok(if value.text == "~" { Value::known(&self.site.home) } else { value })
     }
 
-    /// A string with the variable that starts it filled in: `{name}`, `${name}`, `#{name}` or `$ENV{HOME}`.
-    fn interpolate(&self, text: &str, script: &Script) -> Value {
-        let braced = text.strip_prefix("$ENV").unwrap_or(text).trim_start_matches(['$', '#']).strip_prefix('{');
-        let (name, rest) = match (braced.and_then(|rest| rest.split_once('}')), text.strip_prefix("$HOME")) {
-            (Some(found), _) => found,
-            (None, Some(rest)) => ("HOME", rest),
-            (None, None) => return Value { computed: text.starts_with('$'), ..Value::known(text) },
-        };
-        let mut value = match script.variables.get(name) {
-            Some(known) => known.clone(),
-            None if name.to_ascii_lowercase().contains("home") => Value::known(&self.site.home),
-            None => Value::output(Origin::default()),
-        };
+    /// A string with its variables filled in: `{name}`, `${name}`, `#{name}`, `$ENV{HOME}` or a leading `$HOME`.
+    fn interpolate(&mut self, text: &str, script: &Script) -> Result<Value> {
+        let mut value = Value::default();
+        let mut rest = text;
+        if let Some(after) = text.strip_prefix("$HOME") {
+            (value, rest) = (Value::known(&self.site.home), after);
+        }
+        while let Some((before, (name, after))) =
+            rest.split_once('{').and_then(|(it, on)| Some((it, on.split_once('}')?)))
+        {
+            let plain = before.trim_end_matches("$ENV").trim_end_matches(['$', '#']);
+            let is_home = ["home", "home()", "homedir()"].iter().any(|home| name.to_ascii_lowercase().ends_with(home));
+            let filled = match script.variables.get(name) {
+                Some(known) => known.clone(),
+                None if is_home => Value::known(&self.site.home),
+                None if value.text.is_empty() && plain.is_empty() => Value::output(Origin::default()),
+                // It may be for a shell to expand.
+                None => Value::known(format!("{}{{{name}}}", before.split_at(plain.len()).1)),
+            };
+            self.spend(filled.weight())?;
+            value.text.push_str(plain);
+            value.append(&filled);
+            rest = after;
+        }
         value.text.push_str(rest);
-        value
+        value.computed |= value.text.starts_with('$');
+        Ok(value)
     }
 }
 
@@ -273,24 +296,11 @@ fn classify(qualifier: &str, name: &str) -> Option<Call> {
         "os" | "shutil" | "fs" | "fse" | "fsp" | "promises" | "File" | "FileUtils" | "IO" | "Deno" | "Bun"
     );
     Some(match name {
-        "rmtree" | "rm_rf"
-        | "rm_r"
-        | "rm_f"
-        | "remove_tree"
-        | "remove_dir"
-        | "remove_entry"
-        => Call::Delete,
-        "rimraf"
-        | "rimrafSync"
-        | "rmSync"
-        | "rmdirSync"
-        | "removeSync"
-        | "emptyDirSync"
-        | "unlink"
-        | "unlinkSync"
+        "rmtree" | "rm_rf" | "rm_r" | "rm_f" | "remove_tree" | "remove_dir" | "remove_entry" => Call::Delete,
+        "rimraf" | "rimrafSync" | "rmSync" | "rmdirSync" | "removeSync" | "emptyDirSync" | "unlink" | "unlinkSync"
         | "rm" => Call::Delete,
         "remove" | "delete" if on_files => Call::Delete,
-        "remove" if matches!(qualifier, "" | ")") => Call::Delete,
+        "remove" if matches!(qualifier, "" | "fs-extra") => Call::Delete,
         "open" | "openSync" | "fopen" => Call::Open,
         "readFile" | "readFileSync" | "createReadStream" | "readTextFile" | "readTextFileSync" | "read_text"
         | "read_bytes" | "file_get_contents" | "readfile" | "read_file" => Call::Read,
@@ -304,13 +314,16 @@ fn classify(qualifier: &str, name: &str) -> Option<Call> {
         "copy" | "cp" if on_files => Call::Copy,
         "move" | "rename" | "renameSync" | "mv" if on_files || name == "renameSync" => Call::Move,
         "system" | "popen" | "Popen" | "check_call" | "check_output" | "getoutput" | "execSync" | "execFile"
-        | "execFileSync" | "spawn" | "spawnSync" | "shell_exec" | "passthru" | "getstatusoutput" | "proc_open" | "execa" => Call::Spawn,
+        | "execFileSync" | "spawn" | "spawnSync" | "shell_exec" | "passthru" | "getstatusoutput" | "proc_open"
+        | "execa" => Call::Spawn,
         "execute" if qualifier == "os" => Call::Spawn,
         // AppleScript's `do shell script`.
         "script" if qualifier == "shell" => Call::Spawn,
-        "run" | "call" if matches!(qualifier, "subprocess" | "sp" | "" | ")") => Call::Spawn,
-        "exec" if matches!(qualifier, "child_process" | "cp" | "Kernel" | "" | ")") => Call::Spawn,
-        "execute" | "executescript" | "query" | "exec" | "run" | "prepare" | "raw" | "executeRawUnsafe" if !qualifier.is_empty() => {
+        "run" | "call" if matches!(qualifier, "subprocess" | "sp" | "") => Call::Spawn,
+        "exec" if matches!(qualifier, "child_process" | "cp" | "Kernel" | "") => Call::Spawn,
+        "execute" | "executescript" | "query" | "exec" | "run" | "prepare" | "raw" | "executeRawUnsafe"
+            if !qualifier.is_empty() =>
+        {
             Call::Query
         }
         "get" | "urlopen" | "urlretrieve" | "fetch" | "Request" | "URI" | "request" => Call::Get,
@@ -355,8 +368,10 @@ impl Script<'_> {
             let program = text.split(' ').next().and_then(|it| it.rsplit('/').next()).unwrap_or_default();
             matches!(program, "sh" | "bash" | "zsh" | "cmd" | "cmd.exe")
         };
+        let runs_received =
+            self.names(&["recv", "gets"]) && self.names(&["popen", "system", "getoutput", "check_output"]);
         self.names(&["socket", "Socket", "TCPSocket", "fsockopen", "createConnection", "connect"])
-            && (self.names(&["dup2", "pty"]) || self.has_text(is_shell))
+            && (self.names(&["dup2", "pty"]) || self.has_text(is_shell) || runs_received)
     }
 
     fn uses_scratch_database(&self) -> bool {

@@ -1,5 +1,7 @@
 //! One rough tokenizer for Python, JavaScript, Ruby, Perl and PHP. It has to tell strings from code, and no more.
 
+use std::collections::HashMap;
+
 use crate::inspect::shell::syntax::unescape;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,8 +45,33 @@ pub fn tokens(mut rest: &str, is_javascript: bool) -> Vec<Token<'_>> {
     tokens
 }
 
-/// What follows Perl's `qx(` or Ruby's `%x(`, and the bracket that ends it.
+/// The tokens with the real name wherever `import real as short` has given another.
+pub fn without_aliases(mut tokens: Vec<Token<'_>>) -> Vec<Token<'_>> {
+    let mut aliases = HashMap::new();
+    for window in tokens.windows(4) {
+        if let [
+            Token::Name("import") | Token::Mark(',' | '{'),
+            Token::Name(real),
+            Token::Name("as"),
+            Token::Name(short),
+        ] = window
+        {
+            aliases.insert(*short, *real);
+        }
+    }
+    for token in &mut tokens {
+        if let Token::Name(name) = token {
+            *name = aliases.get(name).unwrap_or(name);
+        }
+    }
+    tokens
+}
+
+/// What follows Perl's `qx(`, Ruby's `%x(` or the `$` and backtick of Bun and zx, and the mark that ends it.
 fn quoted_command(text: &str) -> Option<(&str, &'static str)> {
+    if let Some(inside) = text.strip_prefix("$`") {
+        return Some((inside, "`"));
+    }
     let rest = text.strip_prefix("qx").or_else(|| text.strip_prefix("%x"))?;
     [("(", ")"), ("{", "}"), ("[", "]")].into_iter().find_map(|(open, close)| Some((rest.strip_prefix(open)?, close)))
 }

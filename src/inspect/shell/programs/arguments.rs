@@ -90,10 +90,14 @@ impl Arguments {
 
     /// Whether the program only shows its help, or what it would do.
     pub fn rehearses(&self) -> bool {
-        let declined =
-            self.values.iter().any(|(name, value)| name.ends_with("-dry-run") && matches!(&**value, "none" | "false" | "0"));
+        let declined = self
+            .values
+            .iter()
+            .any(|(name, value)| name.ends_with("-dry-run") && matches!(&**value, "none" | "false" | "0"));
         let asks_help = !self.verbs.is_empty() && self.operands.is_empty() && self.flags.iter().eq(["-h"]);
-        self.has("dry_run") || asks_help && self.values.is_empty() || !declined && REHEARSALS.iter().any(|flag| self.flags.contains(*flag))
+        self.has("dry_run")
+            || asks_help && self.values.is_empty()
+            || !declined && REHEARSALS.iter().any(|flag| self.flags.contains(*flag))
     }
 
     pub fn has(&self, name: &str) -> bool {

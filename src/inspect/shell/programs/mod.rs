@@ -162,7 +162,11 @@ pub enum Language {
 /// The rows of a program, under its own name or without a version, as `python3.12` and `mkfs.ext4` have.
 pub fn rows(program: &str) -> Vec<&'static Row> {
     let stem = match program.split_once(['.', '@']) {
-        Some((stem, rest)) if stem == "mkfs" || matches!(rest, "cmd" | "bat" | "sh" | "phar") || program.contains('@') => stem,
+        Some((stem, rest))
+            if stem == "mkfs" || matches!(rest, "cmd" | "bat" | "sh" | "phar") || program.contains('@') =>
+        {
+            stem
+        }
         _ => program.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.' || it == '-'),
     };
     let found = TABLE.by_program.get(program).or_else(|| TABLE.by_program.get(stem));
