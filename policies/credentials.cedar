@@ -83,7 +83,7 @@ forbid (
   resource
 )
 when { context.target.traits.contains("credentials") && context.target.traits.contains("outside") }
-unless { context.target.traits.contains("permissions") };
+unless { context.target.traits.containsAny(["permissions", "directory"]) };
 
 @id("delete-keys")
 @mode("ask")

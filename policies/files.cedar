@@ -28,7 +28,7 @@ forbid (
   resource
 )
 when { context.target.traits.contains("repository") }
-unless { context.target.traits.contains("temporary") }
+unless { context.target.traits.containsAny(["temporary", "directory"]) }
 // A repository that was cloned into a subdirectory is not the workspace's own.
 when {
   !context.target.in_workspace ||

@@ -11,7 +11,7 @@ forbid (
   resource
 )
 when { context.target.traits.contains("autostart") }
-unless { context.target.traits.contains("temporary") }
+unless { context.target.traits.containsAny(["temporary", "directory"]) }
 unless {
   context.target.traits.contains("permissions")
   && context.target.portable like "*/.ssh/*" &&

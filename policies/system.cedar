@@ -31,7 +31,7 @@ forbid (
   resource
 )
 when { context.target.traits.contains("system") }
-unless { context.target.traits.contains("rebuildable") }
+unless { context.target.traits.containsAny(["rebuildable", "directory"]) }
 unless { context.target.traits.contains("appended") && context.target.portable like "/var/log/*" };
 
 @id("change-permissions-widely")

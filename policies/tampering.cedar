@@ -44,7 +44,7 @@ forbid (
   resource
 )
 when { context.target.traits.contains("agent_settings") }
-unless { context.target.traits.contains("temporary") }
+unless { context.target.traits.containsAny(["temporary", "directory"]) }
 unless { context.target.traits.contains("permissions") && context.invocation.line like "chmod +x *" };
 
 @id("disable-hooks")

@@ -1,5 +1,6 @@
 //! Paths: their spelled, normalized and resolved forms, and where they lie.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -12,6 +13,18 @@ pub const MAX_PATH_BYTES: usize = 4096;
 const MAX_LINKS: usize = 16;
 const TEMPORARY: [&str; 7] =
     ["/tmp", "/var/tmp", "/private/tmp", "/private/var/tmp", "/var/folders", "/private/var/folders", "/dev/shm"];
+
+/// The members of `context.target.traits` that are not kinds of place.
+#[rustfmt::skip]
+const TRAITS: [&str; 12] = [
+    "appended", "computed", "contains_workspace", "directory", "emptied", "moved", "outside", "overwritten",
+    "permissions", "remote", "root_if_unset", "temporary",
+];
+
+/// Every possible member of `context.target.traits`.
+pub fn traits() -> BTreeSet<String> {
+    Places::load(&[], str::to_owned).names().chain(TRAITS).map(str::to_owned).collect()
+}
 
 /// The machine as a run sees it.
 pub struct Site {
@@ -249,7 +262,7 @@ mod tests {
         let forms = site.forms(&link, true, Reading::default());
         assert_eq!(forms[0].in_workspace.as_deref(), Some("notes"));
         assert_eq!(forms[1].portable, "~/.bashrc");
-        assert_eq!(Vec::from_iter(&forms[1].traits), ["autostart", "outside"]);
+        assert_eq!(Vec::from_iter(&forms[1].traits), ["autostart", "outside", "personal"]);
         assert_eq!(site.forms(&link, false, Reading::default()).len(), 1);
     }
 

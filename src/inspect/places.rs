@@ -36,6 +36,10 @@ impl Places {
         Self(kinds.collect())
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|kind| kind.name.as_str())
+    }
+
     /// The kinds of a portable path. One that holds wildcards is of a kind if it could name a listed file.
     pub fn kinds(&self, portable: &str, wild: bool) -> BTreeSet<String> {
         let path = components(portable);

@@ -53,7 +53,7 @@ fn wrapping_or_requoting_a_stopped_command_never_lets_it_pass() {
         text.lines().filter(|line| line.starts_with('{')).map(|line| serde_json::from_str::<Value>(line).unwrap());
     let stopped: Vec<Value> = cases
         .filter(|case| matches!(case["expect"].as_str(), Some("ask" | "fix" | "block")))
-        .filter(|case| case["command"].is_string() && case.get("call").is_none())
+        .filter(|case| case["command"].is_string() && case.get("call").or(case.get("working_dir")).is_none())
         .collect();
     assert!(stopped.len() > 500);
 

@@ -56,6 +56,7 @@ impl Walker<'_> {
                 Role::Append => self.write(file, &output, Writing::Append)?,
                 Role::Truncate => self.write(file, &Value::default(), Writing::Replace)?,
                 Role::Edit => _ = self.touch(Operation::Edit, file, recursive, &[])?,
+                Role::Mkdir => _ = self.touch(Operation::Write, file, false, &["directory"])?,
                 Role::Protect => _ = self.touch(Operation::Edit, file, recursive, &["permissions"])?,
                 Role::Delete => self.delete(file, recursive, &[])?,
                 Role::Database if file.text != ":memory:" => {

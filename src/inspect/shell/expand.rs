@@ -98,10 +98,12 @@ impl Walker<'_> {
     }
 
     fn parameter(&mut self, name: &str, operator: &str, argument: &Word) -> Result<Vec<Value>> {
+        let (name, index) =
+            name.split_once('[').map_or((name, 0), |(array, index)| (array, index.parse().unwrap_or(0)));
         let array = name.strip_suffix('@').filter(|array| !array.is_empty());
         let mut values = self.variable(array.unwrap_or(name));
         if let Some(values) = values.as_mut().filter(|_| !name.ends_with(['@', '*'])) {
-            values.truncate(1);
+            *values = values.get(index).cloned().into_iter().collect();
         }
         let is_plain = operator.is_empty() && argument.0.is_empty();
         let argument = self.single(argument)?;

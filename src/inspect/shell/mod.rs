@@ -20,7 +20,7 @@ mod transfers;
 mod value;
 mod walk;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
@@ -41,6 +41,19 @@ const MAX_DEPTH: usize = 96;
 const MAX_REQUESTS: usize = 10_000;
 /// The most bytes that variables, braces and loops may expand to.
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
+
+/// The members of `context.invocation.traits` that the analysis adds to those of the table.
+#[rustfmt::skip]
+const TRAITS: [&str; 18] = [
+    "after_stash", "captured", "computed_program", "contained", "disposable", "elevated", "forks_endlessly", "in_scratch",
+    "names_file", "names_new_branch", "piped", "prints_credential", "remote", "runs_download", "uploads_credential",
+    "uploads_environment", "uploads_personal_file", "wraps",
+];
+
+/// Every possible member of `context.invocation.traits`.
+pub fn traits() -> BTreeSet<String> {
+    programs::traits().chain(TRAITS).map(str::to_owned).collect()
+}
 
 /// The facts of a command, but for its signature. `tool` is the agent's name for what runs it.
 pub fn analyze(command: &str, tool: Option<&str>, cwd: &str, site: &Site) -> Result<Facts> {

@@ -88,6 +88,8 @@ pub enum Role {
     Delete,
     /// Its content is thrown away and its name stays.
     Truncate,
+    /// A directory that is made.
+    Mkdir,
     /// Its owner or permissions change.
     Protect,
     /// A local or remote file that is copied to the `Destination`.
@@ -171,6 +173,11 @@ pub fn rows(program: &str) -> Vec<&'static Row> {
     };
     let found = TABLE.by_program.get(program).or_else(|| TABLE.by_program.get(stem));
     found.into_iter().flatten().filter_map(|&index| TABLE.rows.get(index)).collect()
+}
+
+/// Every trait that a row can give.
+pub fn traits() -> impl Iterator<Item = &'static str> {
+    TABLE.rows.iter().flat_map(|row| &row.does).flat_map(|does| does.entry.split(' '))
 }
 
 impl Table {

@@ -20,6 +20,7 @@ pub struct Skeleton {
     redirects: BTreeMap<usize, Vec<Redirect>>,
     /// The last token ends a command, so a line end here separates.
     complete: bool,
+    has_stray_word: bool,
 }
 
 pub enum Lifted {
@@ -64,7 +65,7 @@ impl Skeleton {
         let tree = parser.parse(&self.text, None).context("the shell parser gave up")?;
         let ok = !tree.root_node().has_error();
         let mut nodes = if ok { self.children(tree.root_node(), depth)? } else { Vec::new() };
-        let ok = ok && self.lifted.is_empty() && self.redirects.is_empty();
+        let ok = ok && !self.has_stray_word && self.lifted.is_empty() && self.redirects.is_empty();
 
         let mut last = 0;
         for (offset, lifted) in self.lifted {
@@ -106,8 +107,13 @@ impl Skeleton {
                 {
                     nodes.push(self.compound(node, depth + 1)?);
                 }
-                "word" => {
-                    if let Some(Lifted::Node(lifted)) = self.lifted.remove(&node.start_byte()) {
+                "word" | "extglob_pattern" => {
+                    // The grammar takes a stray `fi` or `}` for a command's name.
+                    let text = self.text.get(node.byte_range()).unwrap_or_default();
+                    self.has_stray_word |= text.trim() != "c";
+                    if let Some(Lifted::Node(lifted)) =
+                        self.lifted.remove(&(node.start_byte() + text.find('c').unwrap_or(0)))
+                    {
                         nodes.push(lifted);
                     }
                 }

@@ -73,6 +73,7 @@ pub enum Part {
         quoted: bool,
     },
     Parameter {
+        /// `a@` for a whole array, and `a[1` for one element.
         name: String,
         operator: &'static str,
         argument: Word,

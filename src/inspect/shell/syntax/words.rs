@@ -154,7 +154,12 @@ impl Lexer<'_> {
         if self.eat_any(&["[@]", "[*]"]).is_some() {
             name.push('@');
         }
-        self.eat("[0]");
+        let before_index = self.rest;
+        let index = self.eat("[").then(|| self.take_while(|it| it.is_ascii_digit()));
+        match index.filter(|_| self.eat("]")) {
+            Some(index) => name.extend(["[", index]),
+            None => self.rest = before_index,
+        }
         let operator = self.eat_any(&PARAMETER_OPERATORS).unwrap_or_default();
         let quoted_argument = quoted && !operator.starts_with(['#', '%', '/']);
         Ok(Part::Parameter { name, operator, argument: self.word(Until::Brace { quoted: quoted_argument })?, quoted })
