@@ -2,7 +2,6 @@
 //! one trajectory and is decided by one Cedar engine.
 //!
 //! The product is the `sondera` program. `docs/architecture.md` describes its modules.
-#![allow(dead_code)]
 
 mod agents;
 mod authoring;

@@ -114,13 +114,6 @@ impl Guard {
             .unwrap_or_else(|error| self.fail(event, &error))
     }
 
-    /// [`Self::decide`], off the threads that move traffic.
-    pub async fn decide_async(self: &Arc<Self>, event: Event) -> Verdict {
-        let (guard, channel) = (Arc::clone(self), event.channel);
-        let decided = tokio::task::spawn_blocking(move || guard.decide(&event)).await;
-        decided.unwrap_or_else(|error| self.refuse(channel, &error.into()))
-    }
-
     /// Records and denies something that a channel could not turn into an event.
     pub fn refuse(&self, channel: Channel, error: &anyhow::Error) -> Verdict {
         let action = Action::PreToolUse { tool: "(unreadable)".to_owned(), arguments: serde_json::json!({}) };

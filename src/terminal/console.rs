@@ -71,11 +71,6 @@ impl Console {
         Self::default()
     }
 
-    /// Whether a program is running on a terminal where a person could answer.
-    pub fn can_ask(&self) -> bool {
-        self.0.lock().can_ask
-    }
-
     /// Blocks until the user picks a choice, and returns its key. Time spent behind other questions counts.
     pub fn ask(&self, question: &Question, timeout: Duration) -> Option<char> {
         let timeout = timeout.min(LONGEST_TIMEOUT);
