@@ -13,7 +13,8 @@ use proptest::sample::select;
 use super::tests::{analysis, runner};
 
 const STUB: &str = "#!/bin/sh\nIFS='\x1f'\nprintf '%s\x1e' \"${0##*/}\x1f$*\" >> \"$LOG\"\n";
-const PRELUDE: &str = "export one=1 two='a b' path=d/e.tar.gz none= stub=stub1\n";
+/// Every stub inherits descriptor 9, so reading the errors waits even for one that bash does not wait for.
+const PRELUDE: &str = "exec 9>&2; export one=1 two='a b' path=d/e.tar.gz none= stub=stub1\n";
 
 /// Spellings of the stubs' names.
 #[rustfmt::skip]

@@ -25,7 +25,7 @@ impl Walker<'_> {
         }
         for (role, value) in &arguments.roles {
             let origin = match role {
-                Role::Upload => self.read(value, arguments.has("recursive"))?.origin,
+                Role::Upload => self.read(&file(value), arguments.has("recursive"))?.origin,
                 Role::Data => self.data(value)?,
                 Role::Header if !is_credential_header(&value.text) && value.computed => {
                     Origin { files: value.origin.files.clone(), ..Origin::default() }
@@ -226,6 +226,16 @@ fn remote(operand: &Value) -> Option<(Value, Value)> {
         _ => return None,
     };
     Some((operand.with_text(url), operand.with_text(file)))
+}
+
+/// The path of `path` or of socat's `FILE:path,options`.
+fn file(address: &Value) -> Value {
+    match address.text.split_once(':') {
+        Some((kind, rest)) if ["file", "open", "gopen"].iter().any(|it| kind.eq_ignore_ascii_case(it)) => {
+            address.with_text(rest.split(',').next().unwrap_or(rest))
+        }
+        _ => address.clone(),
+    }
 }
 
 /// The host of `host`, `host:port`, `user@host:path` or socat's `TCP:host:port`.
