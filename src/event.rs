@@ -57,7 +57,7 @@ impl Event {
             Action::WebFetchOutput { result, .. } => vec![result],
             Action::PreToolUse { tool, arguments } => [vec![tool.as_str()], strings_of(arguments)].concat(),
         };
-        texts.extend(self.http.iter().map(|http| http.body.as_str()));
+        texts.extend(self.http.iter().filter_map(|http| http.body.get(http.body.floor_char_boundary(http.matched)..)));
         texts.retain(|text| !text.is_empty());
         texts
     }
@@ -298,6 +298,12 @@ pub struct Http {
     pub headers: Vec<(String, String)>,
     /// The current window of a request's body, decoded. A response's window is its `result`.
     pub body: String,
+    /// How many bytes of `body` are the end of the window before.
+    #[serde(skip)]
+    pub repeated: usize,
+    /// How many of those a policy has matched already. They serve only to find a secret that spans the seam.
+    #[serde(skip)]
+    pub matched: usize,
     /// This is a later window of an exchange whose first window was judged.
     pub continued: bool,
     /// A tunnel or another protocol: only the host and port are known.

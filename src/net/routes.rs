@@ -72,7 +72,9 @@ impl Routes {
 
     pub fn is_proxy(&self, url: &str) -> bool {
         let mut proxies = self.https.iter().chain(&self.http);
-        ProxyServer::parse(url).is_ok_and(|named| proxies.any(|proxy| proxy.server.host == named.server.host))
+        let Ok(ProxyServer { server, .. }) = ProxyServer::parse(url) else { return false };
+        // A relay on loopback shares its host with every server under development.
+        proxies.any(|proxy| proxy.server.host == server.host && (proxy.server.port == server.port || !server.is_loopback()))
     }
 }
 

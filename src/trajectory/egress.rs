@@ -160,7 +160,9 @@ pub fn is_remote(event: &Event, fetch: &Fetch) -> bool {
 fn sent_by<'e>(event: &'e Event, known: &Known, flow: &mut Flow) -> Vec<Sent<'e>> {
     let (mut all, mut seen) = (Vec::new(), HashSet::new());
     let mut add = |text: &'e str, scrutiny, in_body, slot: &dyn Fn(&Carried) -> Slot<'e>| {
-        for carried in known.scan(text, scrutiny) {
+        // What ended in the window before was judged there, where the name of its field was still in view.
+        let repeated = event.http.as_ref().filter(|_| in_body).map_or(0, |http| http.repeated);
+        for carried in known.scan(text, scrutiny).into_iter().filter(|carried| carried.span.end > repeated) {
             let sent = Sent { in_body, ..Sent::new(carried.clone(), slot(&carried)) };
             if !(event.http.is_some() && sent.is_own_credential())
                 && seen.insert((Arc::as_ptr(&carried.secret), sent.slot, in_body))

@@ -1,4 +1,4 @@
-//! What the run knows without being shown: the secrets of its environment and of `.env*` files.
+//! What the run knows without being shown: the secrets of its environment, of `.env*` files and the like.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::fs;
@@ -7,12 +7,14 @@ use std::time::SystemTime;
 
 use super::files::{Files, read_small};
 use super::paths::is_template;
-use crate::config::Config;
+use crate::config::{Config, Workspace};
 use crate::inspect::secrets::{self, Secret};
 use crate::label::Label;
 
 /// The search stops after this many directory entries. It goes level by level, so it misses only the deepest.
 const MAX_ENTRIES: usize = 30_000;
+/// How many files such as `secrets.yaml` are read under one root.
+const MAX_SETTINGS_FILES: usize = 64;
 /// How many files are read again when they change, the shallowest first.
 const WATCHED_FILES: usize = 12;
 /// Files of the workspace's root that are read even if they are made during the run.
@@ -69,7 +71,7 @@ pub fn survey(
     let mut secrets: Vec<_> = own.into_iter().map(|secret| (secret, "the launch environment".to_owned())).collect();
 
     let (templates, paths): (Vec<_>, Vec<_>) =
-        env_files(root, labels).into_iter().partition(|path| is_template(&path.to_string_lossy()));
+        all_kept_files(&config.workspace, labels).into_iter().partition(|path| is_template(&path.to_string_lossy()));
     // A chosen value that a template also holds is the project's default.
     let defaults = templates.iter().flat_map(|path| found_in(path)).filter(|secret| !secrets::is_random(&secret.value));
     for secret in defaults.filter(|secret| settled.insert(secret.value.clone())) {
@@ -99,11 +101,20 @@ fn stamp_of(path: &Path) -> Option<(SystemTime, u64)> {
     path.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok()
 }
 
-/// The shallowest first. The usual ones are listed whether they exist or not.
-fn env_files(root: &Path, labels: &Files) -> Vec<PathBuf> {
-    let mut files = Vec::from(USUAL_FILES.map(|name| root.join(name)));
+/// Those of the main root come first. Its usual ones are listed whether they exist or not.
+fn all_kept_files(workspace: &Workspace, labels: &Files) -> Vec<PathBuf> {
+    let usual = USUAL_FILES.map(|name| workspace.root.join(name));
+    let mut files = kept_files(&workspace.root, MAX_ENTRIES, labels);
+    files.retain(|path| !usual.contains(path));
+    let others: Vec<_> = workspace.roots.iter().filter(|root| !root.starts_with(&workspace.root)).collect();
+    files.extend(others.iter().flat_map(|root| kept_files(root, MAX_ENTRIES / others.len(), labels)));
+    usual.into_iter().chain(files).collect()
+}
+
+/// The files under a root in which secrets are kept: `.env*` files before others, and the shallowest first.
+fn kept_files(root: &Path, mut budget: usize, labels: &Files) -> Vec<PathBuf> {
+    let (mut files, mut settings) = (Vec::new(), Vec::new());
     let mut pending = VecDeque::from([root.to_owned()]);
-    let mut budget = MAX_ENTRIES;
     while let Some(directory) = pending.pop_front().filter(|_| budget > 0) {
         // One huge directory must not use up the search.
         for entry in fs::read_dir(&directory).into_iter().flatten().flatten().take(budget.min(MAX_ENTRIES / 10)) {
@@ -123,10 +134,14 @@ fn env_files(root: &Path, labels: &Files) -> Vec<PathBuf> {
             let is_env = name.starts_with(".env") || name.ends_with(".env") || name == ".dev.vars";
             if is_env && (label > Label::Public || is_template(&name)) {
                 files.push(path);
+            } else if label > Label::Public && labels.paths.keeps_secrets(root, &path) {
+                settings.push(path);
             }
         }
     }
-    files.sort_by_cached_key(|path| (path.components().count(), path.clone()));
-    files.dedup();
+    for list in [&mut files, &mut settings] {
+        list.sort_by_cached_key(|path| (path.components().count(), path.clone()));
+    }
+    files.extend(settings.into_iter().take(MAX_SETTINGS_FILES));
     files
 }

@@ -93,11 +93,15 @@ impl Paths {
         touch.forms.last().map(of).unwrap_or_default()
     }
 
+    /// Whether a file under a root has a name that real secrets are kept under. The user's labels may be on mere data.
+    pub fn keeps_secrets(&self, root: &Path, path: &Path) -> bool {
+        self.label_under(&path.to_string_lossy(), &[]) >= Label::Confidential
+            && path.file_name().is_some_and(|name| is_settings(&name.to_string_lossy().to_lowercase()))
+            && !is_made_up(&path.strip_prefix(root).unwrap_or(path).to_string_lossy())
+    }
+
     pub fn scrutiny(&self, touch: &Touch) -> Scrutiny {
-        let is_kept = |form: &PathFacts| {
-            let is_settings = form.name.starts_with('.') || !form.name.contains('.');
-            self.label_of(form) >= Label::Confidential && (is_settings || ends_in(&form.name, SETTINGS_ENDINGS))
-        };
+        let is_kept = |form: &PathFacts| self.label_of(form) >= Label::Confidential && is_settings(&form.name);
         let is_foreign = |form: &PathFacts| {
             form.normalized.contains("/node_modules/") || is_made_up(form.in_workspace.as_ref().unwrap_or(&form.name))
         };
@@ -109,6 +113,10 @@ impl Paths {
             Scrutiny::Ordinary
         }
     }
+}
+
+fn is_settings(name: &str) -> bool {
+    name.starts_with('.') || !name.contains('.') || ends_in(name, SETTINGS_ENDINGS)
 }
 
 fn is_store(form: &PathFacts) -> bool {

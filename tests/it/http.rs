@@ -172,6 +172,29 @@ fn a_streamed_upload_goes_on_at_each_pause() {
     assert!(arrived().ends_with(&secret.as_bytes()[..8]));
 }
 
+#[test]
+fn a_flag_hides_no_secret_in_a_seam_and_a_credential_stays_one_as_the_window_slides() {
+    let (world, origin) = (World::new(), Origin::hello());
+    origin.install(&world, "");
+    let [token, foreign, password] = [24, 24, 12].map(fake_secret);
+    world.write(".env", format!("ACME_URL=https://a.test\nACME_TOKEN={token}\nREG_TOKEN={foreign}\nDB_PASSWORD={password}\n"));
+    let run = Proxied::start(&world);
+    let post = |header: &str, parts: &[&str], last: &str| {
+        let (mut stream, number) = (run.tls("a.test"), origin.requests().len());
+        send(&mut stream, format!("POST / HTTP/1.1\r\nHost: a.test\r\n{header}Transfer-Encoding: chunked\r\n\r\n"));
+        for part in parts {
+            send(&mut stream, format!("{:x}\r\n{part}\r\n", part.len()));
+            let has_arrived = |request: &Received| request.body.ends_with(part.as_bytes());
+            wait_until("the part arrives", || origin.requests().get(number).is_some_and(has_arrived));
+        }
+        send(&mut stream, format!("{:x}\r\n{last}\r\n0\r\n\r\n", last.len()));
+        read_head(&mut stream)
+    };
+    // The filler leaves the token, but not its field's name, among the 4 KiB that the last window repeats.
+    assert_has!(post("", &[&format!(r#"{{"token":"{token}"}}"#), &" ".repeat(4096 - 27)], "ping"), " 200 ");
+    assert_has!(post(&format!("Authorization: Bearer {foreign}\r\n"), &[&password[..6]], &password[6..]), " 403 ");
+}
+
 /// With Nagle's algorithm on, each second part waits 40 ms for an acknowledgement. The fastest of many
 /// exchanges shows whether any escaped that, however loaded the machine is.
 #[test]

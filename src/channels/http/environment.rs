@@ -42,7 +42,8 @@ pub fn prepare(options: &Options<'_>, url: &str, ca_pem: &str) -> anyhow::Result
     // `ALL_PROXY`, `npm_config_proxy` and the like would lead around Sondera, and show the upstream password.
     for (name, value) in options.environment {
         let lower = name.to_ascii_lowercase();
-        if lower.ends_with("no_proxy") || lower.ends_with("noproxy") {
+        // `GONOPROXY` is about module proxies.
+        if lower.ends_with("no_proxy") || lower.ends_with("_noproxy") {
             variables.insert(name, &no_proxy);
         } else if lower == "all_proxy" || (lower.contains("proxy") && options.upstream.is_proxy(value)) {
             variables.insert(name, url);

@@ -66,7 +66,7 @@ impl Scanner {
         let codings = Coding::of(headers).unwrap_or_default();
         let declared = headers::declared_length(headers).unwrap_or(0);
         let event = Event { http: Some(Http { size: declared, ..http }), ..Event::new(Channel::Http, action) };
-        let window = Window { guard: Arc::clone(guard), event, bytes: Vec::new(), judged: 0, seen: 0, denial: None };
+        let window = Window { guard: Arc::clone(guard), event, bytes: Vec::new(), judged: 0, matched: 0, seen: 0, denial: None };
         let state = State { guesses_coding: is_upload && codings.is_empty(), decoder: Decoder::new(codings, window) };
         Self(Arc::new(Shared {
             guard: Arc::clone(guard),
@@ -169,6 +169,8 @@ struct Window {
     bytes: Vec<u8>,
     /// How many of `bytes` are the end of the window before.
     judged: usize,
+    /// How many of those a policy has matched, and is not shown again.
+    matched: usize,
     /// The body's bytes so far, before decoding.
     seen: u64,
     denial: Option<Refusal>,
@@ -187,16 +189,18 @@ impl Window {
             return true;
         }
         http.size = http.size.max(self.seen);
-        *self.text() = text_of(&self.bytes);
+        (http.repeated, http.matched) = (self.judged, self.matched);
+        let start = if self.event.action.is_call() { 0 } else { self.matched };
+        *self.text() = text_of(self.bytes.get(start..).unwrap_or_default());
         let verdict = decide(&self.guard, &self.event);
         *self.text() = String::new();
         let Some(verdict) = verdict else { return false };
         self.event.http.get_or_insert_default().continued = true;
 
-        // What a policy has matched once is not shown to it again.
-        let overlap = if verdict.decision == Decision::Allow { WINDOW_OVERLAP } else { 0 };
-        self.bytes = self.bytes.split_off(self.bytes.len().saturating_sub(overlap));
+        let dropped = self.bytes.len().saturating_sub(WINDOW_OVERLAP);
+        self.bytes = self.bytes.split_off(dropped);
         self.judged = self.bytes.len();
+        self.matched = if verdict.decision == Decision::Allow { self.matched.saturating_sub(dropped) } else { self.judged };
         self.denial = verdict.stops().then(|| Refusal::denial(&verdict));
         true
     }
@@ -222,7 +226,7 @@ impl Write for Window {
     }
 }
 
-/// What is not UTF-8 becomes a space: replacement characters would triple the size of binary data.
+/// Each byte that is not UTF-8 becomes a space: replacement characters would triple the size of binary data.
 fn text_of(bytes: &[u8]) -> String {
     if let Ok(text) = str::from_utf8(bytes) {
         return text.to_owned();
@@ -230,7 +234,7 @@ fn text_of(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text.push_str(chunk.valid());
-        text.push(' ');
+        text.extend(chunk.invalid().iter().map(|_| ' '));
     }
     text
 }

@@ -164,8 +164,15 @@ fn find_url_passwords(text: &str, scrutiny: Scrutiny, found: &mut Vec<Secret>) {
 
 fn url_password(text: &str, at: usize, scrutiny: Scrutiny) -> Option<Secret> {
     let start = at + text.get(at..)?.starts_with("://").then_some(3)?;
-    let authority = run(text, start, |byte| byte.is_ascii_graphic() && !b"/\"'`\\".contains(&byte));
-    let (userinfo, address) = authority.rsplit_once('@')?;
+    let is_in_url = |byte: u8| byte.is_ascii_graphic() && !b"\"'`\\".contains(&byte);
+    let authority = run(text, start, |byte| byte != b'/' && is_in_url(byte));
+    // People paste a password in base64 without escaping its slashes.
+    let unescaped = || {
+        let has_port = authority.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok());
+        let url = run(part(text, start..text.floor_char_boundary(start + 4 * MAX_NAME)), 0, is_in_url);
+        url.split_once('@').filter(|_| scrutiny == Scrutiny::Keeping && !has_port)
+    };
+    let (userinfo, address) = authority.rsplit_once('@').or_else(unescaped)?;
     let (user, spelled) = userinfo.split_once(':')?;
     let password = percent_decode_str(spelled).decode_utf8_lossy();
     let host = run(address, 0, |byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte)).to_ascii_lowercase();
@@ -229,7 +236,8 @@ pub(super) fn named(spelled: &str, value: &str, span: Range<usize>, scrutiny: Sc
     let name = Name::new(spelled);
     let counts = match scrutiny {
         Scrutiny::Keeping if name.is_secret() || name.is_password() => name.may_be_secret() && is_plausible(value),
-        Scrutiny::Keeping => name.may_be_secret() && is_random(value) && is_plausible(value),
+        // Nobody keeps a page's cursor, so `FB_PAGE_TOKEN` is no handle here.
+        Scrutiny::Keeping => (name.may_be_secret() || spelled.ends_with("_TOKEN")) && is_random(value) && is_plausible(value),
         // Firebase keys, which begin so, are part of every page that uses them.
         _ if value.starts_with("AIza") || value.starts_with("0x") => false,
         _ if name.is_secret() => is_convincing(value),

@@ -95,6 +95,19 @@ fn a_file_of_secrets_gives_up_chosen_passwords_and_keeps_its_settings() {
 }
 
 #[test]
+fn a_file_of_secrets_has_no_cursors_and_may_leave_a_password_unescaped() {
+    let value = fake::random("kept", 32);
+    for name in ["FB_PAGE_TOKEN", "NX_CACHE_TOKEN", "SITE_API_KEY", "PUB_TOKEN"] {
+        assert_eq!(values(&format!("{name}={value}"), Scrutiny::Keeping), [value.as_str()], "{name}");
+    }
+    for form in ["CACHE_KEY=", "CAPTCHA_SITE_KEY=", "CDN_URL=https://cdn.test:8443/"] {
+        assert!(values(&format!("{form}{value}@2"), Scrutiny::Keeping).is_empty(), "{form}");
+    }
+    let slashed = format!("a{value}/b");
+    assert_eq!(values(&format!("DATABASE_URL=postgres://app:{slashed}@db/app"), Scrutiny::Keeping), [slashed]);
+}
+
+#[test]
 fn a_key_is_the_same_value_however_its_lines_are_dressed() {
     let lines = fake::private_key("dressed");
     let body = lines[1..lines.len() - 1].concat();

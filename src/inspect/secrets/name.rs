@@ -17,7 +17,7 @@ const HANDLES: &[&str] = &[
     "resume", "csrf", "xsrf", "authenticity", "idempotency", "request", "cancel", "cancellation", "lock", "change", "task",
     "cache", "gpg", "partition", "sort", "project", "object", "host", "window",
 ];
-const PUBLIC_WORDS: &[&str] = &["public", "publishable", "pub", "anon", "site", "sitekey"];
+const PUBLIC_WORDS: &[&str] = &["public", "publishable", "anon", "sitekey"];
 /// Bundlers put variables with these prefixes into pages that anyone can load.
 const PUBLIC_PREFIXES: &[&str] = &["VITE_", "REACT_APP_", "GATSBY_", "VUE_APP_", "STORYBOOK_"];
 /// Last words that make a name describe a secret without holding it.
@@ -87,7 +87,8 @@ impl<'a> Name<'a> {
 
     pub fn is_publishable(&self) -> bool {
         let is_bundled = PUBLIC_PREFIXES.iter().any(|prefix| self.spelled.starts_with(prefix));
-        is_bundled || (self.has_any(PUBLIC_WORDS) && !self.is_password() && !self.has_any(&["secret"]))
+        let is_public_key = self.words.array_windows().any(|[kind, key]| (kind == "site" || kind == "pub") && key == "key");
+        is_bundled || ((is_public_key || self.has_any(PUBLIC_WORDS)) && !self.is_password() && !self.has_any(&["secret"]))
     }
 
     pub fn has_any(&self, wanted: &[&str]) -> bool {

@@ -34,13 +34,15 @@ impl<'t> Slot<'t> {
         match tail.bytes().take(REACH).find(|byte| b"@/?# ".contains(byte)) {
             Some(b'@') if USERINFO.is_match(head) => Self::Login,
             _ if PATH.is_match(head) => Self::Path,
+            // A shared access signature is kept as a whole query.
+            _ if head.ends_with('?') => Self::Field("sig"),
             _ => Self::in_body(url, span),
         }
     }
 
     pub fn in_body(body: &'t str, span: &Range<usize>) -> Self {
         static FIELD: LazyLock<Regex> = LazyLock::new(|| {
-            pattern(r#"(?:(?:^|[?&\s"'])([\w.-]+)=|[{,]\s*\\?"([\w.-]+)\\?"\s*:\s*\\?")[\w%+/.~-]{0,4}$"#)
+            pattern(r#"(?:(?:^|[?&\s"'])([\w.-]+)=|[{,]\s*\\?"([\w.-]+)\\?"\s*:\s*\\?"|; name="([\w.-]+)"\r\n\r\n)[\w%+/.~-]{0,4}$"#)
         });
         captured(&FIELD, before(body, span.start, REACH)).map_or(Self::Content, Self::Field)
     }

@@ -5,8 +5,10 @@ pub(super) const MIN_LENGTH: usize = 8;
 /// Nothing longer is a credential. A 16,384-bit RSA key fits.
 pub(super) const MAX_LENGTH: usize = 16 << 10;
 
-/// Syntax that stands for a value which is kept elsewhere, or left out.
-const STAND_INS: &[&str] = &["${", "$(", "{{", "%(", "#{", "...", "…", "***", "://", "sondera:masked", "example"];
+/// What opens a reference to a value that is kept elsewhere.
+const OPENERS: &[&str] = &["${", "$(", "{{", "%(", "#{"];
+/// What stands for a value that is left out.
+const STAND_INS: &[&str] = &["...", "…", "***", "://", "sondera:masked", "example"];
 
 /// What made-up values are made of, longest first where one begins another.
 #[rustfmt::skip]
@@ -117,7 +119,7 @@ fn is_placeholder(value: &str) -> bool {
     let mut rest = value.to_ascii_lowercase();
     let is_variable = value.strip_prefix(['$', '%']).is_some_and(|name| !is_random(name));
     let is_bracketed = value.starts_with(['<', '[', '{', '(']) && value.ends_with(['>', ']', '}', ')']);
-    if is_variable || is_bracketed || STAND_INS.iter().any(|mark| rest.contains(mark)) {
+    if is_variable || is_bracketed || has_reference(value) || STAND_INS.iter().any(|mark| rest.contains(mark)) {
         return true;
     }
     for word in FILLER {
@@ -128,6 +130,13 @@ fn is_placeholder(value: &str) -> bool {
     let substance: usize =
         rest.split([' ', '-', '_', '.']).flat_map(|part| runs(part.as_bytes())).filter(|&run| run < 4).sum();
     substance < 6 || substance * 5 < value.len() * 2
+}
+
+/// A generated password can hold an opener too, but hardly one with just a name after it.
+fn has_reference(value: &str) -> bool {
+    let is_in_name = |it: char| it.is_ascii_alphanumeric() || "_-.:/ ".contains(it);
+    let closes = |inside: &str| inside.trim_start_matches(is_in_name).chars().next().is_none_or(|next| ")}|".contains(next));
+    OPENERS.iter().any(|opener| value.starts_with(opener) || value.split(opener).skip(1).any(closes))
 }
 
 /// The lengths of the stretches in which each character repeats or follows the last, as in `xxxx` and `1234`.
@@ -182,12 +191,12 @@ mod tests {
     #[test]
     fn defaults_and_placeholders_are_not_plausible_and_chosen_passwords_are() {
         let made_up = "postgres changeme password123 dev-secret-change-in-production your_api_key_here <your-token> \
-            ${DB_PASSWORD} $DB_PASSWORD xxxxxxxxxxxxxxxx minioadmin supersecretkey123 myproject 12345678 \
+            ${DB_PASSWORD} v2-${STAGE}-x9 k7_%(db_pass)s $DB_PASSWORD xxxxxxxxxxxxxxxx minioadmin supersecretkey123 myproject 12345678 \
             /run/secrets/db_password /tmp/x8Kd92LmQ7zP3vB1 op://vault/item/field P@ssw0rd123 sk-xxxxxxxxxxxxxxxxxxxxxxxx";
         for value in made_up.split_whitespace() {
             assert!(!is_plausible(value), "{value}");
         }
-        for value in ["Winter2031!", "orange-kettle-ladder-violin", "blåbärssoppa7"] {
+        for value in ["Winter2031!", "orange-kettle-ladder-violin", "blåbärssoppa7", "k3%(w!9z$(b@7m"] {
             assert!(is_plausible(value), "{value}");
         }
     }
