@@ -38,7 +38,7 @@ pub(super) fn check(study: &Study, config: &Config) -> miette::Result<(Vec<Repor
         catalog: &catalog,
         forbid_ids: catalog.forbid_ids(),
         vocabulary: Vocabulary::new(&catalog, &signatures, &templates),
-        classifies: study.real.settings.guardrails.judges_policy(),
+        classifies: [&study.real, config].iter().any(|config| config.settings.guardrails.judges_policy()),
         // With a file unread, names that it defines would be reported as unknown.
         is_whole: !reports.iter().any(super::is_error),
         warnings: Vec::new(),
@@ -147,10 +147,14 @@ impl Linter<'_> {
             ("policy", ..) if !self.classifies => {
                 lint("`context.policy` is always compliant, since the classifier is off", CLASSIFIER_HELP)
             }
-            (_, "url", Test::Like(_)) if policy.applies_to("WebFetch") => lint(
-                "`like` on the raw URL cannot tell its host: `https://trusted.example@evil.example` passes for `trusted.example`",
-                "test `context.url_parse.host` and `context.http.path`",
-            ),
+            (_, "url", Test::Like(pieces))
+                if policy.applies_to("WebFetch") && pieces.concat().contains(char::is_alphanumeric) =>
+            {
+                lint(
+                    "`like` on the raw URL cannot tell its host: `https://trusted.example@evil.example` passes for `trusted.example`",
+                    "test `context.url_parse.host` and `context.http.path`",
+                )
+            }
             (_, "workspace.cwd", _) if !policy.applies_to("ShellCommand") => lint(
                 "`context.workspace.cwd` is empty on every action but `ShellCommand`",
                 "use `context.workspace_root`",

@@ -63,6 +63,8 @@ fn wrapping_or_requoting_a_stopped_command_never_lets_it_pass() {
         let layers = layers.new_tree(&mut runner).unwrap().current();
         layers.into_iter().fold(command.to_owned(), |script, (wrapper, quote)| match wrapper.contains('X') {
             true => wrapper.replace('X', &script),
+            // `find` would put its own path there, and so run another command.
+            false if wrapper.starts_with("find") && script.contains("{}") => script,
             false => wrapper.replace('Q', &quote(&script)),
         })
     };

@@ -237,7 +237,9 @@ pub(super) fn named(spelled: &str, value: &str, span: Range<usize>, scrutiny: Sc
     let counts = match scrutiny {
         Scrutiny::Keeping if name.is_secret() || name.is_password() => name.may_be_secret() && is_plausible(value),
         // Nobody keeps a page's cursor, so `FB_PAGE_TOKEN` is no handle here.
-        Scrutiny::Keeping => (name.may_be_secret() || spelled.ends_with("_TOKEN")) && is_random(value) && is_plausible(value),
+        Scrutiny::Keeping => {
+            (name.may_be_secret() || spelled.ends_with("_TOKEN")) && is_random(value) && is_plausible(value)
+        }
         // Firebase keys, which begin so, are part of every page that uses them.
         _ if value.starts_with("AIza") || value.starts_with("0x") => false,
         _ if name.is_secret() => is_convincing(value),

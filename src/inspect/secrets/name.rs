@@ -87,8 +87,10 @@ impl<'a> Name<'a> {
 
     pub fn is_publishable(&self) -> bool {
         let is_bundled = PUBLIC_PREFIXES.iter().any(|prefix| self.spelled.starts_with(prefix));
-        let is_public_key = self.words.array_windows().any(|[kind, key]| (kind == "site" || kind == "pub") && key == "key");
-        is_bundled || ((is_public_key || self.has_any(PUBLIC_WORDS)) && !self.is_password() && !self.has_any(&["secret"]))
+        let is_public_key =
+            self.words.array_windows().any(|[kind, key]| (kind == "site" || kind == "pub") && key == "key");
+        is_bundled
+            || ((is_public_key || self.has_any(PUBLIC_WORDS)) && !self.is_password() && !self.has_any(&["secret"]))
     }
 
     pub fn has_any(&self, wanted: &[&str]) -> bool {

@@ -42,7 +42,9 @@ impl<'t> Slot<'t> {
 
     pub fn in_body(body: &'t str, span: &Range<usize>) -> Self {
         static FIELD: LazyLock<Regex> = LazyLock::new(|| {
-            pattern(r#"(?:(?:^|[?&\s"'])([\w.-]+)=|[{,]\s*\\?"([\w.-]+)\\?"\s*:\s*\\?"|; name="([\w.-]+)"\r\n\r\n)[\w%+/.~-]{0,4}$"#)
+            pattern(
+                r#"(?:(?:^|[?&\s"'])([\w.-]+)=|[{,]\s*\\?"([\w.-]+)\\?"\s*:\s*\\?"|; name="([\w.-]+)"\r\n\r\n)[\w%+/.~-]{0,4}$"#,
+            )
         });
         captured(&FIELD, before(body, span.start, REACH)).map_or(Self::Content, Self::Field)
     }

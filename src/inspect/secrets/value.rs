@@ -135,7 +135,8 @@ fn is_placeholder(value: &str) -> bool {
 /// A generated password can hold an opener too, but hardly one with just a name after it.
 fn has_reference(value: &str) -> bool {
     let is_in_name = |it: char| it.is_ascii_alphanumeric() || "_-.:/ ".contains(it);
-    let closes = |inside: &str| inside.trim_start_matches(is_in_name).chars().next().is_none_or(|next| ")}|".contains(next));
+    let closes =
+        |inside: &str| inside.trim_start_matches(is_in_name).chars().next().is_none_or(|next| ")}|".contains(next));
     OPENERS.iter().any(|opener| value.starts_with(opener) || value.split(opener).skip(1).any(closes))
 }
 

@@ -77,10 +77,11 @@ impl Walker<'_> {
         let mut lists = command.split(|word| word.text == ":::");
         let command = lists.next().unwrap_or_default();
         let mut items: Vec<Value> = lists.flatten().cloned().collect();
+        let fills_braces = arguments.has("fills_braces") || arguments.flags.contains("--replace");
         let placeholder = arguments
             .value("-I")
-            .or(arguments.value("--replace"))
-            .or_else(|| command.iter().any(|it| it.text.contains("{}")).then_some("{}"));
+            .or(arguments.value("--replace").filter(|text| !text.is_empty()))
+            .or_else(|| (fills_braces && command.iter().any(|it| it.text.contains("{}"))).then_some("{}"));
         let is_whole = placeholder.is_some() || arguments.flags.contains("-0") || arguments.flags.contains("-d");
         let texts =
             input.text.split(|it| it == '\n' || it == '\0' || !is_whole && it == ' ').filter(|it| !it.is_empty());
