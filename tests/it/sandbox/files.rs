@@ -64,7 +64,7 @@ fn a_writable_home_still_keeps_sonderas_files_and_the_agents_settings() {
     world.user_config("sondera.toml", "sandbox.write = ['~']");
     world.write("~/.ssh/id_rsa", "planted");
     world.write("~/.gitconfig", "");
-    fs::copy(World::SONDERA, world.write("~/bin/sondera", "")).unwrap();
+    world.install(World::SONDERA, "~/bin/sondera");
     let impossible = [
         "cat ~/.ssh/id_rsa",
         "mv ~/.config ~/moved",

@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -54,8 +53,14 @@ impl World {
     }
 
     pub fn script(&self, path: &str, body: &str) -> PathBuf {
-        let path = self.write(path, format!("#!/bin/sh\n{body}\n"));
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+        let source = self.write("~/../script", format!("#!/bin/sh\n{body}\n"));
+        self.install(&source, path)
+    }
+
+    /// Another process copies the program. A file that this one wrote could stay open in another test's fork, and be too busy to start.
+    pub fn install(&self, program: impl AsRef<Path>, path: &str) -> PathBuf {
+        let path = self.write(path, "");
+        assert!(Command::new("install").arg(program.as_ref()).arg(&path).status().unwrap().success());
         path
     }
 
