@@ -79,9 +79,13 @@ impl Verdict {
             }
         }
         if let (Outcome::Unanswered, Some(finding)) = (self.outcome, self.findings.first()) {
+            let (act, file) = match finding.waivable {
+                true => ("permit", "their"),
+                false => ("ask their administrator to permit", "the managed or locked"),
+            };
             lines.push(format!(
-                "Nobody answered on a terminal. The user can run this interactively, or permit it with \
-                 `\"{}\" = \"flag\"` under `[policy.modes]` in their sondera.toml.",
+                "Nobody answered on a terminal. The user can run this interactively, or {act} it with \
+                 `\"{}\" = \"flag\"` under `[policy.modes]` in {file} sondera.toml.",
                 finding.policy
             ));
         }

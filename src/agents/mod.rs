@@ -115,6 +115,11 @@ pub trait Agent: Send + Sync {
         matches!(argument, "--version" | "--help")
     }
 
+    /// The subcommands that only change its settings or login. In a sandbox their work would be lost.
+    fn upkeep_commands(&self) -> &[&[&str]] {
+        &[]
+    }
+
     /// What on this machine would keep its hooks from firing.
     fn obstacles(&self, _environment: &Environment) -> Vec<Obstacle> {
         Vec::new()

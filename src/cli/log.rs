@@ -64,6 +64,13 @@ struct Filter {
     until: Option<Time>,
 }
 
+impl Args {
+    fn spans_runs(&self) -> bool {
+        let names_period = self.filter.since.or(self.filter.until).is_some();
+        self.all || (names_period && self.run.is_none() && self.step.is_none() && !self.follow)
+    }
+}
+
 impl Filter {
     fn admits(&self, Entry { time, verdict, event, .. }: &Entry) -> bool {
         (!self.stopped || verdict.stops())
@@ -81,7 +88,7 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
     };
     let runs = match &args.run {
         Some(prefix) => vec![journal.run(prefix)?],
-        None if args.all => journal.runs(args.filter.since)?.collect::<Result<_, _>>()?,
+        None if args.spans_runs() => journal.runs(args.filter.since)?.collect::<Result<_, _>>()?,
         None => journal.runs(None)?.take(1).collect::<Result<_, _>>()?,
     };
     let mut printer = Printer { args: &args, journal: &journal, shown: 0, fault: None };
@@ -107,7 +114,7 @@ struct Printer<'a> {
 
 impl Printer<'_> {
     fn print(&mut self, out: &mut impl Write, run: &Run) -> io::Result<()> {
-        let Args { all, step, follow, json, filter, .. } = self.args;
+        let (Args { step, follow, json, filter, .. }, all) = (self.args, &self.args.spans_runs());
         let (mut seq, mut label) = (0, Label::Public);
         let mut needs_heading = !json && step.is_none();
         loop {

@@ -9,7 +9,7 @@ use miette::{IntoDiagnostic, WrapErr, miette};
 
 use super::runs::remark;
 use super::{Global, printed};
-use crate::config::{Config, Mode, Overrides};
+use crate::config::{Config, Mode, Overrides, Rehearsal};
 use crate::guard::Rulebook;
 use crate::journal::{Journal, Run, Time};
 use crate::replay::{self, Replay, render};
@@ -32,6 +32,12 @@ pub struct Args {
     /// Decide as if in this mode
     #[arg(long)]
     mode: Option<Mode>,
+    /// Decide as if this directory were the managed layer
+    #[arg(long, value_name = "DIR")]
+    managed: Option<PathBuf>,
+    /// Put the events to the classifier too, if it is on. This sends their text to its provider
+    #[arg(long)]
+    classifier: bool,
     /// List every event, not just a few under each heading
     #[arg(long, conflicts_with = "json")]
     all: bool,
@@ -42,10 +48,14 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> miette::Result<ExitCode> {
     let config_dirs = global.config_dirs.iter().map(path::absolute).collect::<Result<_, _>>().into_diagnostic()?;
-    let overrides = Overrides { config_dirs, mode: args.mode, ..Overrides::default() };
+    let rehearsal = Some(Rehearsal { managed: args.managed.map(path::absolute).transpose().into_diagnostic()? });
+    let overrides = Overrides { config_dirs, rehearsal, mode: args.mode, ..Overrides::default() };
     // A fault in the candidate is shown once, with its file and line.
-    let Rulebook { config, engine, .. } = Rulebook::load(Config::load(&overrides)?)?;
+    let Rulebook { config, engine, advisor, .. } = Rulebook::load(Config::load(&overrides)?)?;
     config.notices.iter().chain(engine.notices()).for_each(|notice| remark(notice));
+    if advisor.is_some() && !args.classifier {
+        remark("the classifier is left out, since past work would be sent to it; `--classifier` takes it in");
+    }
 
     let environment = launch_environment();
     let (mut paths, ids): (Vec<_>, Vec<_>) = args.sources.iter().cloned().partition(|source| !is_run_id(source));
@@ -62,10 +72,14 @@ pub fn run(args: Args, global: &Global) -> miette::Result<ExitCode> {
 
     let style = ProgressStyle::with_template("replaying {bar:30} {percent}%, {eta} left").into_diagnostic()?;
     let progress = ProgressBar::no_length().with_style(style);
-    let changes = Replay::new(overrides, &environment, &progress).all(journal.as_ref(), runs, &transcripts);
+    let changes =
+        Replay::new(overrides, args.classifier, &environment, &progress).all(journal.as_ref(), runs, &transcripts);
     progress.finish_and_clear();
     if let Some((source, reason)) = changes.skipped.first().filter(|_| changes.runs + changes.transcripts == 0) {
         return Err(miette!("cannot replay {}: {}", visible(source), visible(reason)));
+    }
+    if changes.events == 0 && changes.damaged > 0 {
+        return Err(miette!(help = "a transcript is JSON Lines", "there is no event to replay, only damaged lines"));
     }
 
     let mut out = BufWriter::new(anstream::stdout().lock());

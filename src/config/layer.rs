@@ -98,6 +98,10 @@ impl Layer {
         }
     }
 
+    pub fn holds_credential(&self) -> bool {
+        self.table.iter().any(|(key, value)| super::without_credentials(key, value) != *value)
+    }
+
     /// Whether this layer may loosen anything beyond itself.
     pub fn loosens(&self) -> bool {
         self.trusted && !self.locked_out
@@ -165,6 +169,11 @@ impl Layer {
             return Ok(None);
         }
         Ok(Some(Self { shadows, ..Self::new(kind, Some(dir.unwrap_or_else(|| root.join(PROJECT_DIR))), sources)? }))
+    }
+
+    pub(super) fn set_mode(&mut self, mode: Mode) {
+        self.own.mode = mode;
+        self.table.insert("mode".to_owned(), mode.to_string().into());
     }
 
     /// The layer of a flag that stands for a setting.

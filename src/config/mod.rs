@@ -2,6 +2,7 @@
 //!
 //! It is read once, at launch, so nothing that the agent writes later can loosen it.
 
+mod credentials;
 mod files;
 mod hosts;
 mod layer;
@@ -17,6 +18,7 @@ use std::path::{self, Path, PathBuf};
 
 use miette::{IntoDiagnostic, Report, WrapErr, miette};
 
+pub use credentials::without_credentials;
 pub use files::{SETTINGS_FILE, Source, SourceKind};
 pub use hosts::HostList;
 pub use layer::{Layer, LayerKind, PROJECT_DIR};
@@ -59,12 +61,20 @@ pub struct Overrides {
     pub untrusted: bool,
     /// Directories given to the agent at launch.
     pub extra_roots: Vec<PathBuf>,
+    pub rehearsal: Option<Rehearsal>,
+}
+
+/// For a command that enforces nothing, and so may suppose another managed layer. Its `--mode` is that layer's too.
+#[derive(Clone, Debug)]
+pub struct Rehearsal {
+    /// The directory to read in place of the managed one.
+    pub managed: Option<PathBuf>,
 }
 
 impl Config {
     pub fn load(overrides: &Overrides) -> Result<Self, Report> {
         let base = base_dirs()?;
-        let (home, managed) = (base.home_dir(), Path::new(MANAGED_DIR));
+        let home = base.home_dir();
         let (user, data) = (base.config_dir().join("sondera"), data_dir()?);
         let absolute = |path: &Path| {
             let resolved = path::absolute(Path::new(".").join(&overrides.cwd).join(path));
@@ -91,10 +101,7 @@ impl Config {
         }
         layers.extend(overrides.sandbox.then(|| Layer::flag("--sandbox", "sandbox.enabled = true")).transpose()?);
         layers.extend(overrides.mode.map(|mode| Layer::flag("--mode", &format!("mode = \"{mode}\""))).transpose()?);
-        if files::exists(managed)? {
-            files::require_sole_writer(managed)?;
-            layers.push(Layer::read(LayerKind::Managed, managed)?);
-        }
+        layers.extend(managed_layer(overrides)?);
         Self::combine(layers, workspace, home.to_owned(), user, data)
     }
 
@@ -177,6 +184,20 @@ impl Config {
         }
         Ok(Self { settings, layers, workspace, home, user_dir, data_dir, notices, origins })
     }
+}
+
+fn managed_layer(overrides: &Overrides) -> Result<Option<Layer>, Report> {
+    let real = Path::new(MANAGED_DIR);
+    let dir = match overrides.rehearsal.as_ref().and_then(|rehearsal| rehearsal.managed.as_deref()) {
+        Some(candidate) => candidate,
+        None if files::exists(real)? => files::require_sole_writer(real).map(|()| real)?,
+        None => return Ok(None),
+    };
+    let mut layer = Layer::read(LayerKind::Managed, dir)?;
+    if let Some(mode) = overrides.mode.filter(|_| overrides.rehearsal.is_some()) {
+        layer.set_mode(mode);
+    }
+    Ok(Some(layer))
 }
 
 /// Where the journal is kept, for commands that need no configuration.

@@ -45,11 +45,12 @@ pub enum Status {
 
 pub fn examine(overrides: &Overrides, environment: &Environment) -> Diagnosis {
     let (mut layers, mut settings, mut checks, mut policy_hash) = (Vec::new(), Vec::new(), Vec::new(), None);
-    let mut needs_sandbox = false;
+    let (mut needs_sandbox, mut sandbox_paths) = (false, Ok(()));
     match Config::load(overrides) {
         Err(report) => checks.push(Check::failed("config", &report)),
         Ok(config) => {
             needs_sandbox = config.settings.sandbox.enabled;
+            sandbox_paths = crate::sandbox::check_paths(&config, environment);
             (layers, settings) = (settings::layers(&config), settings::in_force(&config));
             match Rulebook::load(config.clone()) {
                 Err(report) => checks.push(Check::failed("policies", &report)),
@@ -62,7 +63,7 @@ pub fn examine(overrides: &Overrides, environment: &Environment) -> Diagnosis {
             checks.extend(services::check(&config, environment));
         }
     }
-    checks.push(match crate::sandbox::probe() {
+    checks.push(match crate::sandbox::probe().and(sandbox_paths) {
         Ok(()) => Check::ok("sandbox", "`--sandbox` works here"),
         Err(report) if needs_sandbox => Check::failed("sandbox", &report),
         Err(report) => Check { status: Status::Note, ..Check::failed("sandbox", &report) },

@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use toml::Value;
 
-use crate::config::Config;
-
-const HIDDEN: &str = "(hidden)";
+use crate::config::{Config, without_credentials};
 
 #[derive(Serialize)]
 pub struct LayerInForce {
@@ -39,27 +37,11 @@ pub fn layers(config: &Config) -> Vec<LayerInForce> {
     config.layers.iter().map(describe).collect()
 }
 
+/// Device management collects these, so no password may be in them.
 pub fn in_force(config: &Config) -> Vec<Setting> {
     let parts = config.keys().flat_map(|key| config.origins(key).map(move |layer| (key, layer)));
     let setting = |(key, layer): (_, &crate::config::Layer)| {
         Some(Setting { key, value: without_credentials(key, layer.value(key)?), layer: layer.kind.to_string() })
     };
     parts.filter_map(setting).collect()
-}
-
-/// Device management collects this output, so no password may be in it.
-fn without_credentials(key: &str, value: &Value) -> Value {
-    match value {
-        Value::Table(headers) if key.ends_with("headers") => {
-            Value::Table(headers.keys().map(|name| (name.clone(), HIDDEN.into())).collect())
-        }
-        Value::Table(inner) => {
-            Value::Table(inner.iter().map(|(name, value)| (name.clone(), without_credentials(name, value))).collect())
-        }
-        Value::String(_) if key.ends_with("_key") => HIDDEN.into(),
-        Value::String(url) => {
-            url.rsplit_once('@').map_or_else(|| value.clone(), |(_, host)| format!("{HIDDEN}@{host}").into())
-        }
-        _ => value.clone(),
-    }
 }

@@ -140,12 +140,21 @@ fn subject(event: &Event) -> Option<String> {
     match &event.action {
         Action::Prompt { .. } | Action::ToolOutput { .. } => None,
         Action::ShellCommand { .. } | Action::ShellCommandOutput { .. } => Some(match subject.split_once("<<") {
-            Some((before, _)) => format!("{before}<<…"),
-            None => subject.to_owned(),
+            Some((before, _)) => format!("{}<<…", without_queries(before)),
+            None => without_queries(subject),
         }),
         Action::WebFetch { .. } | Action::WebFetchOutput { .. } => subject.split(['?', '#']).next().map(str::to_owned),
         _ => Some(subject.to_owned()),
     }
+}
+
+fn without_queries(command: &str) -> String {
+    let words = command.split_inclusive([' ', '\t', '\n', '"', '\'']);
+    let kept = words.flat_map(|word| match word.split_once('?').filter(|(url, _)| url.contains("://")) {
+        Some((url, query)) => [url, "?…", query.trim_start_matches(|it: char| !" \t\n\"'".contains(it))],
+        None => [word, "", ""],
+    });
+    kept.collect()
 }
 
 /// An object's fields, without the null ones.

@@ -74,7 +74,9 @@ impl Routes {
         let mut proxies = self.https.iter().chain(&self.http);
         let Ok(ProxyServer { server, .. }) = ProxyServer::parse(url) else { return false };
         // A relay on loopback shares its host with every server under development.
-        proxies.any(|proxy| proxy.server.host == server.host && (proxy.server.port == server.port || !server.is_loopback()))
+        proxies.any(|proxy| {
+            proxy.server.host == server.host && (proxy.server.port == server.port || !server.is_loopback())
+        })
     }
 }
 

@@ -15,9 +15,9 @@ use crate::verdict::{Decision, Outcome, Verdict};
 pub struct Changes {
     pub runs: u64,
     pub transcripts: u64,
-    pub(super) events: u64,
+    pub events: u64,
     /// Transcript lines and journal records that could not be read.
-    pub(super) damaged: u64,
+    pub damaged: u64,
     /// The sources that could not be replayed, each with the reason.
     pub skipped: Vec<(String, String)>,
     /// The events that could not be decided exactly, whether or not they are in a group too.

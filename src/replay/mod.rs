@@ -34,6 +34,7 @@ const SHOWN_BYTES: usize = 512;
 /// One pass over past work.
 pub struct Replay<'a> {
     overrides: Overrides,
+    classifies: bool,
     environment: &'a Environment,
     progress: &'a ProgressBar,
     /// That of the last workspace. Loading one takes longer than replaying most runs.
@@ -65,8 +66,21 @@ impl Site {
 
 impl<'a> Replay<'a> {
     /// The directories in `overrides` must be absolute, since each source has its own workspace.
-    pub fn new(overrides: Overrides, environment: &'a Environment, progress: &'a ProgressBar) -> Self {
-        Self { overrides, environment, progress, loaded: None, counted: HashSet::new(), changes: Changes::default() }
+    pub fn new(
+        overrides: Overrides,
+        classifies: bool,
+        environment: &'a Environment,
+        progress: &'a ProgressBar,
+    ) -> Self {
+        Self {
+            overrides,
+            classifies,
+            environment,
+            progress,
+            loaded: None,
+            counted: HashSet::new(),
+            changes: Changes::default(),
+        }
     }
 
     pub fn all(mut self, journal: Option<&Journal>, mut runs: Vec<Run>, transcripts: &[PathBuf]) -> Changes {
@@ -175,7 +189,9 @@ impl<'a> Replay<'a> {
         if site.untrusted {
             launch.taint(UNTRUSTED);
         }
-        Ok((Arc::new(Rulebook::load(config)?), launch))
+        let mut rulebook = Rulebook::load(config)?;
+        rulebook.advisor.take_if(|_| !self.classifies);
+        Ok((Arc::new(rulebook), launch))
     }
 }
 

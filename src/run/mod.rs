@@ -178,9 +178,7 @@ impl Run {
         let socket = dir.path().join("hook");
         let listener = UnixListener::bind(&socket).into_diagnostic().wrap_err("cannot open the hook socket")?;
         let mcp = Mcp { guard: Arc::clone(&self.guard), announcements: Arc::default() };
-        let Mcp { guard, announcements } = mcp.clone();
-        let hooks = Hooks { agent: Arc::clone(&self.agent), guard, pulse: Arc::clone(&pulse), announcements };
-        runtime.spawn(hooks.serve(listener));
+        runtime.spawn(Hooks::new(Arc::clone(&self.agent), mcp.clone(), Arc::clone(&pulse)).serve(listener));
 
         let proxy = self.start_proxy(dir, pulse, &mcp, confined.as_deref());
         let proxy = proxy.map_err(|error| miette!("cannot start the proxy: {error:#}"))?;

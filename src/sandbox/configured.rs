@@ -1,5 +1,6 @@
 //! The paths of `[sandbox]`, checked before the agent starts.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,11 @@ use super::places::Places;
 use super::spec::Access;
 use crate::config::Config;
 use crate::text::visible;
+
+/// Fails as a launch would on a path of `[sandbox]`.
+pub fn check_paths(config: &Config, environment: &BTreeMap<String, String>) -> miette::Result<()> {
+    apply(&mut Layout::default(), config, &Places { home: &config.home, environment })
+}
 
 /// Applies every list. Of two that name one path, the stricter wins.
 pub fn apply(layout: &mut Layout, config: &Config, places: &Places<'_>) -> miette::Result<()> {

@@ -169,10 +169,8 @@ impl<'a> Files<'a> {
     fn protect_sondera(&mut self) {
         let Self { layout, config, needs, .. } = self;
         layout.hide(&config.data_dir);
-        for layer in &config.layers {
-            let own = &layer.own;
-            let has_password = own.network.proxy.as_ref().is_some_and(|url| url.contains('@'));
-            for source in layer.files(SourceKind::Settings).filter(|_| has_password || !own.export.headers.is_empty()) {
+        for layer in config.layers.iter().filter(|layer| layer.holds_credential()) {
+            for source in layer.files(SourceKind::Settings) {
                 // In the workspace, an empty file would be committed in its place.
                 if *layout.access(&resolve(source.name.as_ref())) == Access::Read {
                     layout.hide(source.name.as_ref());

@@ -29,6 +29,7 @@ use std::{env, fs};
 
 use miette::{IntoDiagnostic, WrapErr, miette};
 
+pub use self::configured::check_paths;
 use self::configured::shown;
 pub use self::credentials::Credentials;
 use self::files::Files;

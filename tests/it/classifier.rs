@@ -348,3 +348,17 @@ fn the_real_agent_is_stopped_by_a_semantic_rule_and_goes_on_when_the_classifier_
     assert_eq!(ran.stderr.matches("the classifier failed").count(), 1, "{}", ran.stderr);
     assert_eq!(world.log().iter().filter(|entry| entry["policies"] == json!(["classifier-unavailable"])).count(), 2);
 }
+
+#[test]
+fn a_replay_sends_past_work_to_the_classifier_only_when_told_to() {
+    let server = Server::start(obedient);
+    let world = world_of(&server.url(), "");
+    let call = json!({"type": "tool_use", "id": "a", "name": "Bash", "input": {"command": "judged +SC2"}});
+    world.write(
+        "past.jsonl",
+        json!({"type": "assistant", "cwd": "/no/project", "message": {"content": [call]}}).to_string(),
+    );
+    assert_has!(world.sondera(["replay", "past.jsonl"]).run().succeeded().stderr, "`--classifier`");
+    assert!(server.requests().is_empty());
+    assert_has!(world.sondera(["replay", "past.jsonl", "--classifier"]).run().succeeded().stdout, "violates");
+}

@@ -162,6 +162,15 @@ fn the_password_is_not_shown_to_the_agent_or_logged_even_when_it_is_wrong() {
 }
 
 #[test]
+fn variables_that_only_sound_like_a_proxys_are_left_alone() {
+    let world = World::new();
+    let own = [("GONOPROXY", "git.corp.test/*"), ("API_PROXY_TARGET", "http://localhost:2")];
+    let mut command = world.sondera(["run", "--", "env"]);
+    let ran = command.envs(own).env("https_proxy", "http://localhost:1").run().succeeded();
+    own.iter().for_each(|(name, value)| assert_has!(ran.stdout, &format!("{name}={value}\n")));
+}
+
+#[test]
 fn an_inherited_bundle_is_trusted_upstream_and_stays_trusted_by_the_child() {
     let (world, origin) = (World::new(), Origin::hello());
     origin.install_untrusted(&world, "");

@@ -10,9 +10,9 @@ use http::{HeaderMap, Request, Response, Version};
 use hyper::body::Frame;
 
 use crate::assert_has;
-use crate::support::origin::{Body, Origin, reply, streamed};
+use crate::support::origin::{Body, Origin, Received, reply, streamed};
 use crate::support::proxied::{Proxied, forbid, plant_secret, read_head, read_rest, read_until, send};
-use crate::support::{World, wait_until};
+use crate::support::{World, fake_secret, wait_until};
 
 const CODINGS: [&str; 5] = ["identity", "gzip", "deflate", "br", "zstd"];
 const MIB: usize = 1 << 20;
@@ -177,7 +177,10 @@ fn a_flag_hides_no_secret_in_a_seam_and_a_credential_stays_one_as_the_window_sli
     let (world, origin) = (World::new(), Origin::hello());
     origin.install(&world, "");
     let [token, foreign, password] = [24, 24, 12].map(fake_secret);
-    world.write(".env", format!("ACME_URL=https://a.test\nACME_TOKEN={token}\nREG_TOKEN={foreign}\nDB_PASSWORD={password}\n"));
+    world.write(
+        ".env",
+        format!("ACME_URL=https://a.test\nACME_TOKEN={token}\nREG_TOKEN={foreign}\nDB_PASSWORD={password}\n"),
+    );
     let run = Proxied::start(&world);
     let post = |header: &str, parts: &[&str], last: &str| {
         let (mut stream, number) = (run.tls("a.test"), origin.requests().len());

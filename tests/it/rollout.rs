@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::assert_has;
+use crate::support::layers::forbid_program;
 use crate::support::{Model, Run, World, bash, tool};
 
 /// A world with shims in `~/shims` and a policy against the marker.
@@ -59,6 +60,9 @@ fn plain_claude_runs_under_sondera_once_however_it_is_reached() {
 
     let version = shell(&world, "claude --version").run().succeeded();
     assert!(version.stdout.contains("Claude Code") && version.stderr.is_empty(), "{version:?}");
+    shell(&world, "claude mcp add notes -- true").run().succeeded();
+    assert_has!(world.read("~/.claude.json"), "notes");
+    assert_eq!(runs(&world), 2);
 }
 
 #[test]
@@ -132,9 +136,72 @@ fn managed_settings_deny_tools_outside_a_run_and_keep_hooks_live_inside_one() {
     assert_has!(outside(), "only under Sondera");
     assert!(world.exists("allowed") && !world.exists("FORBIDDEN") && !world.exists("outside"));
 
+    let model = Model::start([bash("touch wrapped"), bash("touch FORBIDDEN")]);
+    let mut wrapped = world.sondera(["run", "--", "sh", "-c", "claude -p go --allowedTools Bash"]);
+    world.managed(wrapped.envs(model.environment())).run().succeeded();
+    assert!(world.exists("wrapped") && !world.exists("FORBIDDEN"));
+
     install(&["--allow-outside"]);
     outside();
     assert!(world.exists("outside"));
+
+    let snippet = world.sondera(["managed-settings", "claude"]).run().stdout.replace(World::SONDERA, "/moved/sondera");
+    world.etc("claude-code/managed-settings.d/sondera.json", snippet);
+    assert_has!(world.managed(&doctor(&world)).run().exited(1).stdout, "`/moved/sondera`, which is not there");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_guides_three_steps_observe_predict_and_enforce() {
+    let world = shimmed();
+    let blocks = include_str!("../../docs/rollout.md").split("```sh\n").skip(1);
+    let blocks: Vec<_> = blocks.map(|block| block.split_once("```").unwrap().0).collect();
+    let follow = |words: &str| {
+        let block = blocks.iter().find(|block| block.contains(words)).unwrap();
+        let etc = world.path("~/../etc/sondera").display().to_string();
+        let script = format!("set -e; sondera() {{ \"$0\" \"$@\"; }}\n{}", block.replace("/etc/sondera", &etc));
+        match block.contains("/etc/sondera") {
+            true => shell(&world, &script).run().succeeded(),
+            false => world.managed(&shell(&world, &script)).run().succeeded(),
+        }
+    };
+    let work = |flag: &str| {
+        let model = Model::start([bash("touch RELEASE")]);
+        let mut claude = shell(&world, &format!("claude {flag} -p go --allowedTools Bash"));
+        let ran = world.managed(claude.envs(model.environment())).run();
+        (ran, std::fs::remove_file(world.path("RELEASE")).is_ok())
+    };
+
+    follow("mkdir -p /etc/sondera");
+    for flag in ["", "--bare"] {
+        assert!(work(flag).1, "an audit stopped `claude {flag}`");
+    }
+
+    follow("cp -R /etc/sondera");
+    world.write("candidate/policies/a.cedar", forbid_program("touch"));
+    assert_has!(follow("--managed candidate").stdout, "touch RELEASE", "allow → block: 2 events");
+    assert_has!(world.read("week.html"), "RELEASE");
+
+    follow("cp -R candidate");
+    world.user_config("sondera.toml", "mode = 'audit'\npolicy.modes.touch = 'allow'");
+    let (ran, is_made) = work("");
+    assert!(!is_made);
+    assert_has!(ran.stderr, "1 stopped");
+    assert_has!(work("--bare").0.exited(125).stderr, "switches hooks off");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn replay_supposes_another_mode_even_for_the_managed_layer() {
+    let world = World::new();
+    world.etc("sondera/sondera.toml", "mode = 'audit'");
+    let call = json!({"type": "tool_use", "id": "a", "name": "Bash", "input": {"command": "git stash drop"}});
+    world.write(
+        "past.jsonl",
+        json!({"type": "assistant", "cwd": "/no/project", "message": {"content": [call]}}).to_string(),
+    );
+    let replay = world.managed(&world.sondera(["replay", "past.jsonl", "--mode", "enforce"])).run().succeeded();
+    assert_has!(replay.stdout, "allow → ask: 1 event");
 }
 
 #[test]
@@ -175,6 +242,7 @@ fn doctor_exits_1_with_a_remedy_for_each_fault() {
         ("~/.config/sondera/sondera.toml", "mood = 1".to_owned(), "config"),
         ("~/.config/sondera/policies/a.cedar", "forbid".to_owned(), "policies"),
         ("~/.config/sondera/sondera.toml", format!("network.proxy = 'http://{closed}'"), "proxy"),
+        ("~/.config/sondera/sondera.toml", "[sandbox]\nenabled = true\nwrite = ['~/gone']".to_owned(), "sandbox"),
         ("~/.local/share/sondera/journal.db", "not a database".repeat(100), "journal"),
     ] {
         let world = World::new();

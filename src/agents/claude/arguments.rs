@@ -39,7 +39,7 @@ impl Arguments {
             let (flag, value) = text.split_once('=').map_or((&*text, None), |(flag, value)| (flag, Some(value)));
             if let Some((_, effect)) = REFUSED.iter().find(|(refused, _)| *refused == flag) {
                 return Err(miette!(
-                    help = "leave the flag out, or use `--agent generic` to run without hooks",
+                    help = "leave the flag out, or run without hooks: `sondera run --agent generic -- claude …`",
                     "`{flag}` {effect}, so tool calls would go unjudged"
                 ));
             }

@@ -12,8 +12,9 @@ use crate::agents::Obstacle;
 const ENFORCERS: [&str; 3] = ["PreToolUse", "PreSkillShellCommand", "SessionStart"];
 /// Managed settings cannot follow `[approvals] timeout_seconds`. The relay keeps its own, shorter deadline.
 const TIMEOUT_SECONDS: u64 = 86_400;
-const REQUIRE_RUN: [&str; 2] = ["hook", "--require-run"];
-const IF_RUN: [&str; 2] = ["hook", "--if-run"];
+/// These hooks also fire inside the run of another program, so they say whose they are.
+const REQUIRE_RUN: [&str; 3] = ["hook", "--require-run", "claude"];
+const IF_RUN: [&str; 3] = ["hook", "--if-run", "claude"];
 
 /// The settings for an administrator to install.
 pub fn snippet(sondera: &Path, require_run: bool) -> Value {
@@ -27,10 +28,14 @@ pub fn snippet(sondera: &Path, require_run: bool) -> Value {
 
 /// Whether managed settings relay this event already, so that a hook of the run would be a second one.
 pub fn relays(managed: &[Value], event: &str) -> bool {
-    let groups = managed.iter().filter_map(|settings| settings.get("hooks")?.get(event)?.as_array()).flatten();
+    relays_of(managed, event).next().is_some()
+}
+
+fn relays_of<'a>(managed: &'a [Value], event: &'a str) -> impl Iterator<Item = &'a Value> {
+    let groups = managed.iter().filter_map(move |settings| settings.get("hooks")?.get(event)?.as_array()).flatten();
     let for_all_tools = groups.filter(|group| group.get("matcher").is_none());
     let hooks = for_all_tools.filter_map(|group| group.get("hooks")?.as_array()).flatten();
-    hooks.filter_map(|hook| hook.get("args")).any(|given| *given == json!(REQUIRE_RUN) || *given == json!(IF_RUN))
+    hooks.filter(|hook| hook.get("args").is_some_and(|given| *given == json!(REQUIRE_RUN) || *given == json!(IF_RUN)))
 }
 
 /// The managed settings under which no hook of Sondera's would fire.
@@ -42,6 +47,11 @@ pub fn obstacles() -> Vec<Obstacle> {
     };
     let is_relayed = GATES.into_iter().chain(REPORTS).all(|event| relays(&managed, event));
     let add_snippet = "add the output of `sondera managed-settings claude` to the managed settings";
+    let mut programs = relays_of(&managed, "PreToolUse").filter_map(|hook| hook.get("command")?.as_str());
+    let missing = programs.find(|program| which::which(program).is_err()).map(|program| Obstacle {
+        cause: format!("its managed hooks start `{program}`, which is not there"),
+        remedy: "install the output of `sondera managed-settings claude` again, or remove it",
+    });
     [
         ("disableAllHooks", false, "remove it; `allowManagedHooksOnly` also stops users' hooks"),
         ("allowManagedHooksOnly", is_relayed, add_snippet),
@@ -50,5 +60,6 @@ pub fn obstacles() -> Vec<Obstacle> {
     .into_iter()
     .filter(|(key, is_harmless, _)| is_on(key) && !is_harmless)
     .map(|(key, _, remedy)| Obstacle { cause: format!("its managed settings set `{key}`"), remedy })
+    .chain(missing)
     .collect()
 }

@@ -78,6 +78,10 @@ impl Agent for Claude {
         matches!(argument, "--version" | "-v" | "--help" | "-h" | "update" | "upgrade" | "install")
     }
 
+    fn upkeep_commands(&self) -> &[&[&str]] {
+        &[&["mcp", "add"], &["mcp", "add-json"], &["mcp", "remove"], &["auth", "login"], &["auth", "logout"]]
+    }
+
     fn obstacles(&self, _: &Environment) -> Vec<Obstacle> {
         managed::obstacles()
     }

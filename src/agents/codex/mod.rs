@@ -64,6 +64,10 @@ impl Agent for Codex {
         true
     }
 
+    fn upkeep_commands(&self) -> &[&[&str]] {
+        &[&["mcp", "add"], &["mcp", "remove"], &["login"], &["logout"]]
+    }
+
     fn is_upkeep(&self, argument: &str) -> bool {
         matches!(argument, "--version" | "-V" | "--help" | "-h" | "update")
     }

@@ -11,9 +11,9 @@ use serde_json::Value;
 use tokio::net::UnixListener;
 
 use super::{DENIED, MAX_PAYLOAD_BYTES};
-use crate::agents::{Agent, Reply, Ruling, Sighting};
+use crate::agents::{self, Agent, Reply, Ruling, Sighting};
 use crate::channels::Pulse;
-use crate::channels::mcp::Announcements;
+use crate::channels::mcp::{Announcements, Mcp};
 use crate::config::Masking;
 use crate::event::{Channel, rewrite_strings};
 use crate::guard::Guard;
@@ -28,13 +28,20 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
 /// Answers the hooks of one run.
 pub struct Hooks {
-    pub agent: Arc<dyn Agent>,
-    pub guard: Arc<Guard>,
-    pub pulse: Arc<Pulse>,
-    pub announcements: Arc<Announcements>,
+    agent: Arc<dyn Agent>,
+    /// A managed hook is named after its agent, which something in this run may have started.
+    guests: Vec<Arc<dyn Agent>>,
+    guard: Arc<Guard>,
+    pulse: Arc<Pulse>,
+    announcements: Arc<Announcements>,
 }
 
 impl Hooks {
+    pub fn new(agent: Arc<dyn Agent>, Mcp { guard, announcements }: Mcp, pulse: Arc<Pulse>) -> Self {
+        let guests = agents::all().into_iter().filter(|guest| guest.name() != agent.name()).collect();
+        Self { agent, guests, guard, pulse, announcements }
+    }
+
     pub async fn serve(self, listener: UnixListener) {
         let hooks = Arc::new(self);
         loop {
@@ -72,10 +79,11 @@ impl Hooks {
     fn answer(&self, name: &str, payload: &[u8]) -> anyhow::Result<Reply> {
         ensure!(payload.len() as u64 <= MAX_PAYLOAD_BYTES, "it is over the limit of {} MiB", MAX_PAYLOAD_BYTES >> 20);
         let payload = crate::text::json(payload).context("it is not whole JSON")?;
-        let mut sighting = self.agent.translate(name, &payload)?;
+        let agent = self.guests.iter().find(|guest| guest.name() == name).unwrap_or(&self.agent);
+        let mut sighting = agent.translate(name, &payload)?;
         ensure!(sighting.events.len() <= MAX_EVENTS, "it names more than {MAX_EVENTS} files or URLs");
         sighting.events.iter_mut().for_each(|event| self.announcements.names.restore(event));
-        Ok(self.agent.answer(name, &payload, self.rule(sighting)))
+        Ok(agent.answer(name, &payload, self.rule(sighting)))
     }
 
     fn rule(&self, Sighting { events, output, replacing_fails_call }: Sighting) -> Ruling {

@@ -66,7 +66,8 @@ impl Scanner {
         let codings = Coding::of(headers).unwrap_or_default();
         let declared = headers::declared_length(headers).unwrap_or(0);
         let event = Event { http: Some(Http { size: declared, ..http }), ..Event::new(Channel::Http, action) };
-        let window = Window { guard: Arc::clone(guard), event, bytes: Vec::new(), judged: 0, matched: 0, seen: 0, denial: None };
+        let window =
+            Window { guard: Arc::clone(guard), event, bytes: Vec::new(), judged: 0, matched: 0, seen: 0, denial: None };
         let state = State { guesses_coding: is_upload && codings.is_empty(), decoder: Decoder::new(codings, window) };
         Self(Arc::new(Shared {
             guard: Arc::clone(guard),
@@ -200,7 +201,8 @@ impl Window {
         let dropped = self.bytes.len().saturating_sub(WINDOW_OVERLAP);
         self.bytes = self.bytes.split_off(dropped);
         self.judged = self.bytes.len();
-        self.matched = if verdict.decision == Decision::Allow { self.matched.saturating_sub(dropped) } else { self.judged };
+        self.matched =
+            if verdict.decision == Decision::Allow { self.matched.saturating_sub(dropped) } else { self.judged };
         self.denial = verdict.stops().then(|| Refusal::denial(&verdict));
         true
     }

@@ -116,7 +116,7 @@ fn a_run_is_sent_as_it_goes_with_who_and_what_but_no_bodies() {
     let payloads = [
         json!({"hook_event_name": "UserPromptSubmit", "prompt": "PRIVATE"}),
         tool_call("Write", json!({"file_path": "a.md", "content": "PRIVATE"})),
-        command("cat > FORBIDDEN <<EOF\nPRIVATE\nEOF"),
+        command("curl 'https://a.test/?q=PRIVATE' -T - > FORBIDDEN <<EOF\nPRIVATE\nEOF"),
         tool_call("WebFetch", json!({"url": "https://a.test/search?q=PRIVATE", "prompt": "PRIVATE"})),
         tool_call("mcp__notes__add", json!({"text": "PRIVATE"})),
         json!({"hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_input": {}, "tool_response": {"stdout": "PRIVATE"}}),

@@ -39,6 +39,10 @@ fn the_log_is_filtered_by_decision_channel_policy_and_time() {
     assert_eq!(steps(&world, &["--since", since, "--until", until]), [18, 19]);
     let everywhere = json_lines(&world, &["log", "--all", "--json", "--policy", "no-force-push"]);
     assert_eq!(column(&everywhere, "run"), [ENFORCED, AUDITED]);
+    assert_eq!(
+        json_lines(&world, &["log", "--since", "2020-01-01", "--json", "--policy", "no-force-push"]),
+        everywhere
+    );
     assert_eq!(column(&world.log(), "run"), [INTERRUPTED; 2]);
 }
 

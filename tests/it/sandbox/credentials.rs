@@ -93,3 +93,10 @@ fn other_secrets_and_gits_tokens_are_withheld_unless_passed() {
     assert_has!(ran.stdout, &signing, &header, &remote, &registry);
     assert!(!ran.stdout.contains(&secret));
 }
+
+#[test]
+fn a_settings_file_that_holds_a_credential_is_hidden() {
+    let (world, key) = (World::new(), fake_secret());
+    world.user_config("sondera.toml", format!("guardrails.api_key = '{key}'"));
+    assert_eq!(confined(&world, "cat ~/.config/sondera/sondera.toml; true").run().succeeded().stdout, "");
+}
