@@ -53,8 +53,9 @@ pub struct Rulebook {
 
 impl Rulebook {
     pub fn load(config: Config) -> miette::Result<Self> {
-        let inspector = Inspector::new(&config);
         let engine = Engine::load(&config)?;
+        // Signatures compile in the background from here on, so that they take no core from what a launch waits for.
+        let inspector = Inspector::new(&config);
         inspector.signatures().validate()?;
         let advisor = Advisor::load(&config, &engine)?;
         let only_listens = config.settings.mode == Mode::Audit && engine.catalog().is_all_audited();

@@ -78,7 +78,8 @@ impl Policy {
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.cedar.annotation(key)
+        // Cedar's own look-up parses the key each time.
+        self.cedar.annotations().find_map(|(name, value)| (name == key).then_some(value))
     }
 
     pub fn forbids(&self) -> bool {

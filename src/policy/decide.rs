@@ -258,7 +258,9 @@ fn subject(scene: &Scene<'_>, request: &Request<'_>) -> Option<String> {
             format!("the output of {}", quote(Some(action.subject()).filter(|subject| !subject.is_empty())?))
         }
         (Some((_, form)), _, action) => {
-            by(format!("{} of {}", action.trim_start_matches("File").to_lowercase(), quote(&form.path)))
+            // With a final slash, one path's two forms would both be listed.
+            let path = form.path.strip_suffix('/').filter(|path| !path.is_empty()).unwrap_or(&form.path);
+            by(format!("{} of {}", action.trim_start_matches("File").to_lowercase(), quote(path)))
         }
         (_, Some(fetch), _) => by(format!("request to {}", quote(&fetch.url))),
         _ => line.unwrap_or_else(|| quote(action.subject())),

@@ -63,6 +63,7 @@ pub struct Options {
 
 /// Runs the command under guard, and returns how this process should end.
 pub fn run(options: Options) -> miette::Result<Exit> {
+    Proxy::warm_up();
     let (agent, command) = agents::recognise(&options.command, options.agent.clone());
     if let Err(cause) = command.locate() {
         let program = command.probe().get_program().to_string_lossy().into_owned();

@@ -22,6 +22,7 @@ use serde_json::Value;
 use super::{Agent, CommandLine, Environment, Launch, Obstacle, Plan, Reply, Ruling, Sighting, Survey, version};
 use crate::sandbox::Footprint;
 
+const PACKAGE: &str = "@anthropic-ai/claude-code";
 /// The first version with `onFailure`. Older ones run the tool when a hook dies.
 const OLDEST: Version = Version::new(2, 1, 295);
 const TESTED: Version = Version::new(2, 1, 358);
@@ -37,7 +38,7 @@ impl Agent for Claude {
     }
 
     fn package(&self) -> Option<&'static str> {
-        Some("@anthropic-ai/claude-code")
+        Some(PACKAGE)
     }
 
     fn survey(&self, command: &CommandLine, environment: &Environment) -> miette::Result<Survey> {
@@ -45,7 +46,7 @@ impl Agent for Claude {
     }
 
     fn check_version(&self, command: &CommandLine) -> miette::Result<Option<String>> {
-        match version::of(command) {
+        match version::of_package(command, PACKAGE) {
             Some(found) if found < OLDEST => Err(miette!(
                 help = format!("run `claude update` to get {OLDEST} or later"),
                 "Claude Code {found} runs a tool when its hook fails, so it cannot be guarded"

@@ -68,6 +68,11 @@ pub struct Options<'a> {
 }
 
 impl Proxy {
+    /// Seeds the random generator in the background. It gathers CPU jitter, which takes as long as loading the policies.
+    pub fn warm_up() {
+        std::thread::spawn(rcgen::KeyPair::generate);
+    }
+
     /// Starts serving on the current tokio runtime.
     pub fn start(options: Options<'_>) -> anyhow::Result<Self> {
         let authority = RunAuthority::new().context("cannot make the run's certificate authority")?;

@@ -281,20 +281,25 @@ fn origins(source: &[u8], unescape: bool, positions: impl Iterator<Item = usize>
     let mut wanted: Vec<usize> = positions.collect();
     wanted.sort_unstable_by(|a, b| b.cmp(a));
     wanted.dedup();
-    let (mut origins, mut position) = (HashMap::new(), 0);
+    let (mut origins, mut position, mut next) = (HashMap::new(), 0, wanted.pop().unwrap_or(usize::MAX));
     squeeze(source, unescape, |byte, origin| {
-        if byte != 0 {
-            origins.extend(wanted.pop_if(|next| *next == position).map(|position| (position, origin)));
-            position += 1;
+        if position == next && byte != 0 {
+            origins.insert(position, origin);
+            next = wanted.pop().unwrap_or(usize::MAX);
         }
+        position += usize::from(byte != 0);
     });
     origins
 }
 
 fn squeeze(source: &[u8], unescape: bool, mut emit: impl FnMut(u8, Range<usize>)) {
+    // Nearly all bytes come this way, and a fixed step makes a much tighter loop.
+    if !unescape {
+        return source.iter().enumerate().for_each(|(at, &byte)| emit(fold(byte), at..at + 1));
+    }
     let mut position = 0;
     while let Some(&byte) = source.get(position) {
-        let is_escape = unescape && (byte == b'%' || byte == b'\\');
+        let is_escape = byte == b'%' || byte == b'\\';
         match is_escape.then(|| escape(source.get(position..)?)).flatten() {
             None => {
                 emit(fold(byte), position..position + 1);
