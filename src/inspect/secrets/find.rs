@@ -329,7 +329,8 @@ fn value_beside(text: &str, name_end: usize) -> Option<Range<usize>> {
             break;
         }
     }
-    is_generated(part(text, word.clone())).then_some(word)
+    let (value, rest) = (part(text, word.clone()), part(text, word.start..text.len()));
+    (is_generated(value) && !is_expression(value, rest)).then_some(word)
 }
 
 /// Whether a value in a file of settings says where to look the secret up, as `process.env.TOKEN` does.

@@ -65,6 +65,7 @@ fn code_handles_and_public_values_are_left_alone() {
     for form in [
         "const password = process.env.DB_PASSWORD;",
         "let token = self.lexer.next_token_v2();",
+        "RSA_KEY *d2i_RSAPrivateKey_v2(int n);\nuse ffi::{EC_KEY, EC_KEY_get0_private_key};",
         "private_key: Ed25519PrivateKey,",
         "secret = base64.b64decode(raw)",
         "password: ${{ secrets.DB_PASSWORD }}",

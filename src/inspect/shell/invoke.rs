@@ -257,8 +257,9 @@ impl Walker<'_> {
         if wraps {
             self.invoke(given)?;
         }
-        match program {
-            Some(program) => self.invoke(&[&[Value::known(program)], given].concat()),
+        // A guess that names no program either would be guessed at for ever.
+        match program.map(Value::known).filter(|guess| !program_name(guess).is_empty()) {
+            Some(program) => self.invoke(&[&[program], given].concat()),
             None => self.effects(&Arguments::parse(&[], given, &self.scope.input.origin)),
         }
     }

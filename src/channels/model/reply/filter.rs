@@ -133,7 +133,7 @@ impl<P: FnMut(&Call) -> bool> Filter<P> {
     }
 
     fn settle(&mut self, OpenCall { call, disguises }: OpenCall) -> anyhow::Result<()> {
-        ensure!(!disguises.is_empty(), "a call has no name");
+        ensure!(!disguises.is_empty() && !call.name.is_empty(), "a call has no name");
         let is_permitted = match call.id.is_empty() {
             true => (self.permits)(&call),
             false => *self.judged.entry(call).or_insert_with_key(&mut self.permits),

@@ -248,6 +248,11 @@ fn a_reply_that_cannot_be_judged_stops_before_the_part_in_doubt() {
         ("/v1/messages", b"data: {\"DOUBT\xff\": 1}\n\n".to_vec(), "not UTF-8"),
         ("/v1/messages", b"\0\0\0\x40\0\0\0\0....DOUBT".to_vec(), "cut short"),
         ("/chat/completions", sse(&nameless), "has no name"),
+        (
+            "/m:generateContent",
+            br#"{"candidates":[{"content":{"parts":[{"functionCall":{"name":""}}]}}]}"#.to_vec(),
+            "has no name",
+        ),
         ("/m:generateContent", sse(&partial), "not supported"),
     ] {
         let filtered = filter(path, [reply], |_| true);
