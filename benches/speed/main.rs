@@ -68,7 +68,7 @@ fn claude() {
     }
 }
 
-/// Whole decisions on outputs, so the figure includes parsing each event and deciding it.
+/// Whole decisions on outputs. The same events with their text under a key that is ignored give the cost of reading them.
 fn scan() {
     const MEBIBYTES: usize = 64;
     let world = World::new();
@@ -85,15 +85,18 @@ fn scan() {
         events += &format!("{}\n", json!({"action": "ToolOutput", "content": text[start..]}));
     }
     world.write("source", &text);
+    world.write("ignored", events.replace(r#""ToolOutput","content":"#, r#""ToolOutput","content":"x","ignored":"#));
     world.write("events", events);
     world.write("one", json!({"action": "ToolOutput", "content": "x"}).to_string());
     let run = |mut command: Command| _ = command.output().unwrap();
     let check = |file| run(with(world.command(sondera()), ["check", "--events", file]));
     let grep = || run(with(world.command("grep"), ["-cE", "gh[pousr]_[A-Za-z0-9]{36}", "source"]));
-    let [all, start_up, grep] = take_turns(7, [&mut |_| check("events"), &mut |_| check("one"), &mut |_| grep()]);
-    let [ours, grep] = [all.median() - start_up.median(), grep.median()].map(|ms| text.len() as f64 / 1e3 / ms);
+    let [all, reading, start_up, grep] =
+        take_turns(7, [&mut |_| check("events"), &mut |_| check("ignored"), &mut |_| check("one"), &mut |_| grep()]);
+    let times = [all.median() - reading.median(), all.median() - start_up.median(), grep.median()];
+    let [ours, with_reading, grep] = times.map(|ms| text.len() as f64 / 1e3 / ms);
     println!(
-        "Signatures and known secrets: {ours:.0} MB/s, {:.2}x of grep -E ({grep:.0} MB/s); target 100 MB/s",
+        "Signatures and known secrets: {ours:.0} MB/s ({with_reading:.0} with reading the JSON), {:.2}x of grep -E ({grep:.0} MB/s); target 100 MB/s",
         ours / grep
     );
 }
