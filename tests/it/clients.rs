@@ -9,7 +9,6 @@ use http::Response;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::assert_has;
 use crate::support::origin::{Body, Origin, Received, reply};
 use crate::support::{Ran, Run, World, tool};
 
@@ -174,7 +173,7 @@ fn headless_chromium_loads_an_https_page_under_host_policy() {
             --host-resolver-rules='MAP * ~NOTFOUND, EXCLUDE 127.0.0.1' --ignore-certificate-errors-spki-list=$key \
             --dump-dom https://a.test/"
     );
-    assert_has!(guarded(&world, &script).stdout, "</script>42");
+    crate::assert_has!(guarded(&world, &script).stdout, "</script>42");
     assert!(origin.requests().iter().all(|request| request.host == "a.test"), "{:?}", origin.seen());
     let log = world.log();
     let decision = |url: &str| log.iter().find(|event| event["subject"] == url).map(|event| &event["decision"]);

@@ -7,7 +7,6 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::support::layers::forbid_program;
 use crate::support::{Model, Run, World, bash, tool};
 
 /// A world with shims in `~/shims` and a policy against the marker.
@@ -178,7 +177,7 @@ fn the_guides_three_steps_observe_predict_and_enforce() {
     }
 
     follow("cp -R /etc/sondera");
-    world.write("candidate/policies/a.cedar", forbid_program("touch"));
+    world.write("candidate/policies/a.cedar", crate::support::layers::forbid_program("touch"));
     assert_has!(follow("--managed candidate").stdout, "touch RELEASE", "allow → block: 2 events");
     assert_has!(world.read("week.html"), "RELEASE");
 
