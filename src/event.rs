@@ -310,6 +310,11 @@ pub struct Http {
     pub uninspected: bool,
 }
 
+/// A server's or a tool's name as it stands in `mcp__server__tool`.
+pub fn mcp_spelling(name: &str) -> String {
+    name.replace(|character: char| !character.is_ascii_alphanumeric() && character != '-', "_")
+}
+
 /// A tool's name without what agents differ in: some write `get_sum` for `get-sum`.
 pub fn folded(name: &str) -> String {
     name.replace(|character: char| !character.is_ascii_alphanumeric(), "_")

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{patch, settings, text_at};
-use crate::event::{Action, Call, Channel, Event, McpTool, Replacement, Role, strings_of};
+use crate::event::{Action, Call, Channel, Event, McpTool, Replacement, Role, mcp_spelling, strings_of};
 
 /// How many flagged calls may await their output.
 const HELD_WARNINGS: NonZeroUsize = NonZeroUsize::MIN.saturating_add(63);
@@ -219,7 +219,7 @@ pub fn split_mcp<'a>(
 
 /// The tool under the name that policies know, whichever agent calls it.
 pub fn mcp_tool(server: &str, tool: &str) -> McpTool {
-    McpTool { server: plain(server, "_"), tool: plain(tool, "_") }
+    McpTool { server: mcp_spelling(server), tool: mcp_spelling(tool) }
 }
 
 /// The name with this in place of all but letters, digits, `_` and `-`.

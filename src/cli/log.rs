@@ -114,13 +114,13 @@ struct Printer<'a> {
 
 impl Printer<'_> {
     fn print(&mut self, out: &mut impl Write, run: &Run) -> io::Result<()> {
-        let (Args { step, follow, json, filter, .. }, all) = (self.args, &self.args.spans_runs());
+        let Args { step, follow, json, filter, .. } = self.args;
         let (mut seq, mut label) = (0, Label::Public);
         let mut needs_heading = !json && step.is_none();
         loop {
             // Asked first, so that what a run wrote just before it ended is still read.
             let goes_on = *follow && self.journal.run(&run.id).is_ok_and(|run| run.status == Status::Running);
-            if !all && std::mem::take(&mut needs_heading) {
+            if !self.args.spans_runs() && std::mem::take(&mut needs_heading) {
                 terminal::heading(out, run)?;
             }
             for entry in self.journal.entries_after(run, seq) {

@@ -24,7 +24,7 @@ pub use hosts::HostList;
 pub use layer::{Layer, LayerKind, PROJECT_DIR};
 pub use problem::{Problem, closest};
 pub use sections::*;
-pub use workspace::{Workspace, tidy};
+pub use workspace::{Workspace, checked_out, tidy};
 
 const MANAGED_DIR: &str =
     if cfg!(target_os = "macos") { "/Library/Application Support/sondera" } else { "/etc/sondera" };

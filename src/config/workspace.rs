@@ -5,6 +5,9 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::text;
 
+/// The longest of git's one-line files that is read.
+const MAX_LINE_BYTES: u64 = 4096;
+
 /// The enclosing repository with all its worktrees, or else the directory itself.
 #[derive(Clone, Debug, Default)]
 pub struct Workspace {
@@ -77,6 +80,12 @@ pub fn tidy(path: &Path) -> PathBuf {
     tidy
 }
 
+/// The branch of the repository or worktree that holds a directory.
+pub fn checked_out(directory: &Path) -> Option<String> {
+    let root = directory.ancestors().find(|directory| directory.is_absolute() && directory.join(".git").exists())?;
+    line_after(&git_dir(root)?.join("HEAD"), "ref: refs/heads/")
+}
+
 fn git_dir(worktree: &Path) -> Option<PathBuf> {
     let entry = worktree.join(".git");
     if entry.is_dir() { entry.canonicalize().ok() } else { pointer(worktree, ".git", "gitdir:") }
@@ -98,7 +107,12 @@ fn worktrees(common: &Path) -> Vec<PathBuf> {
 
 /// The resolved path that one of git's one-line files names.
 fn pointer(dir: &Path, file: &str, prefix: &str) -> Option<PathBuf> {
-    dir.join(read(&dir.join(file))?.strip_prefix(prefix)?.trim()).canonicalize().ok()
+    dir.join(line_after(&dir.join(file), prefix)?).canonicalize().ok()
+}
+
+fn line_after(path: &Path, prefix: &str) -> Option<String> {
+    path.metadata().ok().filter(|file| file.len() <= MAX_LINE_BYTES)?;
+    Some(read(path)?.strip_prefix(prefix)?.trim().to_owned())
 }
 
 fn read(path: &Path) -> Option<String> {

@@ -156,9 +156,8 @@ impl Ledger {
 
     /// What [`Self::place`] would say, if that is routine. It changes nothing.
     pub fn routine_place(&self, event: &Event, key: &Key) -> Option<Place> {
-        let (host, Traffic { recorded, .. }) = self.hosts.get_key_value(key.host.as_ref()?)?;
-        let is_routine = recorded.len() >= STEPS_PER_HOST || recorded.contains(&key.digest);
-        (is_routine && !self.recent.iter().any(|step| step.is_sighted_by(event, key)))
+        let (host, traffic) = self.hosts.get_key_value(key.host.as_ref()?)?;
+        (traffic.only_counts(key) && !self.recent.iter().any(|step| step.is_sighted_by(event, key)))
             .then(|| self.routine(host, event))
     }
 
@@ -226,8 +225,19 @@ impl Ledger {
         if self.hosts.len() >= FOLDED_HOSTS && !self.hosts.contains_key(host) {
             return false;
         }
-        let recorded = &mut self.hosts.entry(host.to_owned()).or_default().recorded;
-        is_continued(event) || recorded.len() >= STEPS_PER_HOST || !recorded.insert(key.digest)
+        let traffic = self.hosts.entry(host.to_owned()).or_default();
+        let is_routine = is_continued(event) || traffic.only_counts(key);
+        if !is_routine {
+            traffic.recorded.insert(key.digest);
+        }
+        is_routine
+    }
+}
+
+impl Traffic {
+    /// Whether the host has had its share of steps, or one for this event.
+    fn only_counts(&self, key: &Key) -> bool {
+        self.recorded.len() >= STEPS_PER_HOST || self.recorded.contains(&key.digest)
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
 use crate::agents::{Sighting, text_at};
-use crate::event::{Action, Call, Channel, Event, McpTool, Replacement, Role, strings_of};
+use crate::event::{Action, Call, Channel, Event, McpTool, Replacement, Role, mcp_spelling, strings_of};
 
 /// Hooks that carry nothing to judge. Any other unknown name could be a call, and is refused.
 const LIFECYCLE: [&str; 29] = [
@@ -192,7 +192,7 @@ fn add_session(event: &mut Event, payload: &Value) {
     // A server's name may itself hold `__`, so the tool's name alone does not split reliably.
     let server = payload.get("mcp_server").and_then(|server| text_at(server, "name"));
     call.mcp = server.zip(call.tool.as_deref()).and_then(|(server, name)| {
-        let spelled = server.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        let spelled = mcp_spelling(&server);
         let tool = name.strip_prefix(&format!("mcp__{spelled}__"))?;
         Some(McpTool { server: spelled, tool: tool.to_owned() })
     });

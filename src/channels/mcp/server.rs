@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Mcp;
 use super::announcements::{digest, event};
 use super::message::{self, method};
-use crate::event::{Action, Call, Channel, Event, McpText, McpTool, strings_of};
+use crate::event::{Action, Call, Channel, Event, McpText, McpTool, mcp_spelling, strings_of};
 use crate::guard::Guard;
 use crate::text;
 use crate::verdict::Verdict;
@@ -37,9 +37,9 @@ pub struct Server {
 
 impl Server {
     pub fn new(mcp: Mcp, name: Option<&str>, nickname: &str, address: String) -> Arc<Self> {
-        let name = name.map_or_else(OnceLock::new, |name| spelled(name).into());
+        let name = name.map_or_else(OnceLock::new, |name| mcp_spelling(name).into());
         let rulings = Mutex::new(LruCache::sparse(KEPT_RULINGS));
-        Arc::new(Self { mcp, name, nickname: spelled(nickname), address, rulings })
+        Arc::new(Self { mcp, name, nickname: mcp_spelling(nickname), address, rulings })
     }
 
     pub fn guard(&self) -> &Guard {
@@ -61,7 +61,7 @@ impl Server {
             "tools/call" => {
                 let tool = params.get("name").and_then(Value::as_str).unwrap_or_default();
                 let arguments = params.get("arguments").filter(|given| !given.is_null()).cloned().unwrap_or(json!({}));
-                (announcements.call(name, tool, id.as_deref(), &arguments), spelled(tool), arguments)
+                (announcements.call(name, tool, id.as_deref(), &arguments), mcp_spelling(tool), arguments)
             }
             "resources/read" => match params.get("uri").and_then(|uri| announcements.read(name, uri)) {
                 Some(announced) => return Some((announced, true)),
@@ -93,7 +93,7 @@ impl Server {
             return Arc::clone(verdict);
         }
         let name = definition.get("name").and_then(Value::as_str).unwrap_or(field);
-        let call = self.call_of(&spelled(&text::shorten(name, 128)));
+        let call = self.call_of(&mcp_spelling(&text::shorten(name, 128)));
         let shown = call.tool.clone().unwrap_or_default();
         call.mcp.iter().filter(|_| field == "tools").for_each(|tool| self.mcp.announcements.names.learn(tool));
         let pin = (field == "tools").then(|| self.pin(name, definition));
@@ -136,9 +136,4 @@ impl Server {
 struct Pin {
     key: String,
     digest: String,
-}
-
-/// A name as it stands in `mcp__server__tool`.
-fn spelled(name: &str) -> String {
-    name.replace(|character: char| !character.is_ascii_alphanumeric() && character != '-', "_")
 }

@@ -1,12 +1,12 @@
 //! The traits that follow from where a program is run and on what, which the table's conditions may then test.
 
-use std::fs;
 use std::path::Path;
 
 use super::Walker;
 use super::programs::{Arguments, Role};
 use super::scope::Machine;
 use super::value::Value;
+use crate::config::checked_out;
 use crate::inspect::glob;
 
 /// An operand with one of these endings is taken for a file even if it does not exist, and not for a branch.
@@ -34,8 +34,6 @@ const SHARED_BRANCHES: [&str; 14] = [
     "release[/-]*",
     "releases/*",
 ];
-/// The longest `.git` or `HEAD` file that is read.
-const MAX_POINTER_BYTES: u64 = 4096;
 
 impl Walker<'_> {
     pub(super) fn circumstances(&mut self, program: &str, arguments: &Arguments) -> Vec<&'static str> {
@@ -101,16 +99,4 @@ impl Walker<'_> {
             && (values(["HTTPS_PROXY", "https_proxy"]).next().is_some()
                 || values(["NO_PROXY", "no_proxy"]).flatten().any(|hosts| hosts.text == "*"))
     }
-}
-
-/// The branch of the repository or worktree that holds a directory.
-fn checked_out(directory: &Path) -> Option<String> {
-    let pointer = |path: &Path| {
-        path.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_POINTER_BYTES)?;
-        fs::read_to_string(path).ok()
-    };
-    let root = directory.ancestors().find(|directory| directory.is_absolute() && directory.join(".git").exists())?;
-    let linked = pointer(&root.join(".git")).and_then(|text| Some(root.join(text.strip_prefix("gitdir:")?.trim())));
-    let head = pointer(&linked.unwrap_or_else(|| root.join(".git")).join("HEAD"))?;
-    Some(head.strip_prefix("ref: refs/heads/")?.trim().to_owned())
 }

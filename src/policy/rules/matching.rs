@@ -8,7 +8,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::predicate::{Access, Predicate, Subject};
-use crate::event::{Action, Channel, Event};
+use crate::event::{Action, Channel, Event, mcp_spelling};
 use crate::inspect::facts::{Fetch, Operation, Touch};
 use crate::inspect::path;
 use crate::inspect::shell::Invocation;
@@ -143,9 +143,7 @@ impl Call<'_> {
                 exact.as_deref() == Some(tool) || prefix.as_ref().is_some_and(|prefix| tool.starts_with(prefix))
             }),
             Predicate::McpTool { server, tool } => {
-                // Agents turn other characters into `_` when they build a tool's name.
-                let fold = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-                let fits = |wanted: &str, name: &str| wanted == "*" || fold(wanted) == fold(name);
+                let fits = |wanted: &str, name: &str| wanted == "*" || mcp_spelling(wanted) == mcp_spelling(name);
                 event.mcp_tool().is_some_and(|called| fits(server, called.0) && fits(tool, called.1))
             }
             Predicate::Skill(skill) => is(&call.skill, skill) || self.bare_argument(&["Skill"], "skill") == Some(skill),
