@@ -6,10 +6,8 @@ use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
 use super::Global;
-use super::runs::remark;
 use crate::agents;
-use crate::config::{Config, Mode};
-use crate::run::{Options, RUN_VARIABLE, launch_environment};
+use crate::run::{Options, RUN_VARIABLE};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,14 +24,7 @@ pub fn run(args: Args, global: &Global) -> miette::Result<ExitCode> {
     if (is_upkeep || env::var_os(RUN_VARIABLE).is_some()) && line.locate().is_ok() {
         return Err(miette::miette!("cannot start the agent: {}", line.probe().args(&line.arguments).exec()));
     }
-    let overrides = global.overrides();
-    let settings = Config::load(&overrides)?.settings;
-    // An audit is to break nothing, so what cannot be given hooks is watched on the wire.
-    let is_auditing = settings.mode == Mode::Audit && !settings.sandbox.enabled && line.locate().is_ok();
-    let refusal = is_auditing.then(|| agent.survey(&line, &launch_environment()).and(agent.check_version(&line)).err());
-    let agent = refusal.flatten().and_then(|refusal| {
-        remark(&format!("running without hooks, since this is an audit: {refusal}"));
-        agents::named("generic")
-    });
-    crate::run::run(Options { command: args.command, agent, overrides, ..Options::default() })?.propagate()
+    let options =
+        Options { command: args.command, overrides: global.overrides(), is_shimmed: true, ..Options::default() };
+    crate::run::run(options)?.propagate()
 }

@@ -41,6 +41,7 @@ pub struct Args {
 pub fn run(args: Args, global: &Global) -> miette::Result<ExitCode> {
     let exit = crate::run::run(Options {
         command: args.command,
+        is_shimmed: false,
         agent: args.agent.as_deref().and_then(agents::named),
         overrides: Overrides {
             mode: args.mode,

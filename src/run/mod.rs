@@ -26,7 +26,7 @@ use crate::channels::http::{self, Proxy};
 use crate::channels::mcp::{HttpServers, Mcp, StdioServers, shim};
 use crate::channels::model::ModelChannel;
 use crate::channels::{Fault, Pulse};
-use crate::config::{Config, Overrides};
+use crate::config::{Config, Mode, Overrides};
 use crate::export;
 use crate::guard::{Guard, Live, Remembered, Rulebook};
 use crate::journal::{Ending, Journal, RunInfo};
@@ -59,6 +59,8 @@ pub struct Options {
     pub overrides: Overrides,
     pub fail_on: Option<Decision>,
     pub reports: Vec<PathBuf>,
+    /// A shim started it, so the user had no chance to choose `--agent generic`.
+    pub is_shimmed: bool,
 }
 
 /// Runs the command under guard, and returns how this process should end.
@@ -90,19 +92,25 @@ pub fn run(options: Options) -> miette::Result<Exit> {
         unhooked.map(|name| format!("`{name}` gets no hooks when it is started like this; try `--agent {name}`"));
     let reports = Reports::prepare(&options.reports)?;
     let environment = launch_environment();
-    let survey = agent.survey(&command, &environment)?;
+    let survey = match agent.survey(&command, &environment) {
+        Ok(survey) => survey,
+        Err(refusal) => return without_hooks(options, refusal),
+    };
+    let config = load_config(&options, &survey)?;
+    // An agent that is to be confined is asked once its sandbox stands.
+    let is_confined = config.settings.sandbox.enabled;
+    let (rulebook, version) = thread::scope(|scope| {
+        let version = scope.spawn(|| if is_confined { Ok(None) } else { agent.check_version(&command) });
+        (Rulebook::load(config), version.join())
+    });
+    let rulebook = rulebook?;
+    let version_notice = match version.map_err(|_| miette!("cannot ask the agent for its version"))? {
+        Ok(notice) => notice,
+        Err(refusal) => return without_hooks(options, refusal),
+    };
     let console = Console::new();
-    let (guard, collector, version_notice) = thread::scope(|scope| {
-        let config = load_config(&options, &survey)?;
-        // An agent that is to be confined is asked once its sandbox stands.
-        let (agent, command, is_confined) = (&agent, &command, config.settings.sandbox.enabled);
-        let version = scope.spawn(move || if is_confined { Ok(None) } else { agent.check_version(command) });
-        let rulebook = Rulebook::load(config)?;
-        let notice = version.join().map_err(|_| miette!("cannot ask the agent for its version"))??;
-        let collector = Upkeep::collector(&rulebook.config, &environment)?;
-        let guard = open_guard(rulebook, agent.as_ref(), &options, &survey, &console, collector.as_ref())?;
-        Ok::<_, miette::Report>((Arc::new(guard), collector, notice))
-    })?;
+    let collector = Upkeep::collector(&rulebook.config, &environment)?;
+    let guard = Arc::new(open_guard(rulebook, agent.as_ref(), &options, &survey, &console, collector.as_ref())?);
 
     let run = Run { agent, command, environment, survey, guard, console, untrusted, hooks_silent: Arc::default() };
     let (config, recorder) =
@@ -120,6 +128,19 @@ pub fn run(options: Options) -> miette::Result<Exit> {
     reported?;
     let met_fail_on = options.fail_on.is_some_and(|threshold| tally.strictest >= threshold);
     Ok(if exit.code() == 0 && met_fail_on { Exit::Code(MET_FAIL_ON) } else { exit })
+}
+
+/// An audit is to break nothing, so there a shim's agent that cannot be given hooks is watched on the wire.
+fn without_hooks(options: Options, refusal: miette::Report) -> miette::Result<Exit> {
+    if !options.is_shimmed {
+        return Err(refusal);
+    }
+    let settings = Config::load(&options.overrides)?.settings;
+    if settings.mode != Mode::Audit || settings.sandbox.enabled {
+        return Err(refusal);
+    }
+    summary::say(&format!("running without hooks, since this is an audit: {refusal}"));
+    run(Options { agent: agents::named("generic"), is_shimmed: false, ..options })
 }
 
 /// The variables of this process that are text.
