@@ -299,6 +299,7 @@ fn classify(qualifier: &str, name: &str) -> Option<Call> {
         "rmtree" | "rm_rf" | "rm_r" | "rm_f" | "remove_tree" | "remove_dir" | "remove_entry" => Call::Delete,
         "rimraf" | "rimrafSync" | "rmSync" | "rmdirSync" | "removeSync" | "emptyDirSync" | "unlink" | "unlinkSync"
         | "rm" => Call::Delete,
+        "remove_entry_secure" => Call::Delete,
         "remove" | "delete" if on_files => Call::Delete,
         "remove" if matches!(qualifier, "" | "fs-extra") => Call::Delete,
         "open" | "openSync" | "fopen" => Call::Open,
