@@ -80,8 +80,10 @@ fn the_analysis_finds_what_bash_runs() {
         let mut bash = Command::new("bash");
         bash.args(["-c", &script]).env_clear().env("PATH", &path).env("LOG", &log).current_dir(&scratch);
         let errors = String::from_utf8(bash.stdin(Stdio::null()).output().unwrap().stderr).unwrap();
-        // Bash misreads a few shapes inside substitutions, such as `$( time { a; } )`.
-        prop_assume!(!errors.contains(": line "));
+        // Bash itself misreads `$( time { a; } )`, and a `case` inside arithmetic. Any other error is the generator's.
+        let may_be_misread = script.contains("( time {") || script.contains("$((") && script.contains("case ");
+        prop_assume!(!(may_be_misread && errors.contains(": line ")));
+        prop_assert!(!errors.contains(": line ") && !errors.contains("bash:"), "{errors}");
         let logged = fs::read_to_string(&log).unwrap();
         let ran: BTreeSet<String> = logged.split_terminator('\x1e').map(str::to_owned).collect();
 
