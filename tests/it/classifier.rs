@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::support::layers::{command_events, forbid_program, rule};
+use crate::support::layers::{command_events, forbid_program, rule, transcript_call};
 use crate::support::server::{Request, Response, Server};
 use crate::support::{Model, Run, World, bash};
 
@@ -353,11 +353,7 @@ fn the_real_agent_is_stopped_by_a_semantic_rule_and_goes_on_when_the_classifier_
 fn a_replay_sends_past_work_to_the_classifier_only_when_told_to() {
     let server = Server::start(obedient);
     let world = world_of(&server.url(), "");
-    let call = json!({"type": "tool_use", "id": "a", "name": "Bash", "input": {"command": "judged +SC2"}});
-    world.write(
-        "past.jsonl",
-        json!({"type": "assistant", "cwd": "/no/project", "message": {"content": [call]}}).to_string(),
-    );
+    world.write("past.jsonl", transcript_call("a", "judged +SC2").to_string());
     assert_has!(world.sondera(["replay", "past.jsonl"]).run().succeeded().stderr, "`--classifier`");
     assert!(server.requests().is_empty());
     assert_has!(world.sondera(["replay", "past.jsonl", "--classifier"]).run().succeeded().stdout, "violates");

@@ -1,7 +1,6 @@
 //! Tests of the real binary, one file a topic. `scripts/test` installs the agents that they run.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::string_slice, clippy::unwrap_used)]
 
-mod pack;
 mod support;
 
 mod agents;
@@ -27,6 +26,7 @@ mod mcp_everything;
 mod mcp_http;
 mod model;
 mod model_wire;
+mod pack;
 mod project;
 mod proxy;
 mod proxy_limits;

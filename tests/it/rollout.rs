@@ -194,11 +194,7 @@ fn the_guides_three_steps_observe_predict_and_enforce() {
 fn replay_supposes_another_mode_even_for_the_managed_layer() {
     let world = World::new();
     world.etc("sondera/sondera.toml", "mode = 'audit'");
-    let call = json!({"type": "tool_use", "id": "a", "name": "Bash", "input": {"command": "git stash drop"}});
-    world.write(
-        "past.jsonl",
-        json!({"type": "assistant", "cwd": "/no/project", "message": {"content": [call]}}).to_string(),
-    );
+    world.write("past.jsonl", crate::support::layers::transcript_call("a", "git stash drop").to_string());
     let replay = world.managed(&world.sondera(["replay", "past.jsonl", "--mode", "enforce"])).run().succeeded();
     assert_has!(replay.stdout, "allow → ask: 1 event");
 }

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::assert_has;
+use crate::support::layers::transcript_call;
 use crate::support::{Model, Tmux, bash, call, tool};
 
 fn forbid(id: &str, mode: &str, action: &str, condition: &str) -> String {
@@ -33,11 +34,6 @@ fn changes(replay: &Value) -> Vec<String> {
     }
     lines.sort();
     lines
-}
-
-fn transcript_call(id: &str, command: &str) -> Value {
-    let call = json!({"type": "tool_use", "id": id, "name": "Bash", "input": {"command": command}});
-    json!({"type": "assistant", "uuid": id, "cwd": "/no/such/project", "message": {"content": [call]}})
 }
 
 #[test]

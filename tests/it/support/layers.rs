@@ -52,3 +52,9 @@ impl super::Ran {
         self.json_lines().iter().map(|verdict| verdict["decision"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
     }
 }
+
+/// A line of a Claude Code transcript that runs a command.
+pub fn transcript_call(id: &str, command: &str) -> Value {
+    let call = json!({"type": "tool_use", "id": id, "name": "Bash", "input": {"command": command}});
+    json!({"type": "assistant", "uuid": id, "cwd": "/no/such/project", "message": {"content": [call]}})
+}
